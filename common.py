@@ -109,24 +109,39 @@ def pad(sequences: Sequence[Sequence[int]], device: torch.device) -> Tensor:
     return torch.from_numpy(ids).to(device)
 
 
-def bucket(items: Sequence[Item], size: int, lengths: Callable[[Item], Sequence[float]]) -> list[list[Item]]:
-    """Batches that need little padding: halve the items by whichever of their lengths varies most, and repeat."""
-    if len(items) <= size:
-        return [list(items)] if items else []
-    table = np.array([lengths(item) for item in items])  # (items, kinds of length)
-    order = [items[i] for i in table[:, (table.max(0) - table.mean(0)).argmax()].argsort(kind="stable")]
-    half = math.ceil(len(items) / size) // 2 * size
-    return bucket(order[:half], size, lengths) + bucket(order[half:], size, lengths)
+def bucket(lengths: np.ndarray, size: int) -> list[np.ndarray]:
+    """Row numbers of `lengths` (items, kinds of length), in batches that need little padding.
+
+    Sort by each kind of length, make the one cut that saves the most padding, and repeat on both parts.
+    """
+    if len(lengths) <= size:
+        return [np.arange(len(lengths))]
+    orders, cuts = lengths.argsort(0, kind="stable").T, np.arange(size, len(lengths), size)
+    cuts = cuts[len(cuts) // 64 :: 1 + len(cuts) // 64]  # at most 64 candidates, so that large corpora split quickly
+    longest = np.take_along_axis(lengths.T, orders, 1)  # (kinds, items) each row sorted
+    saved = cuts * (longest[:, -1:] - longest[:, cuts - 1])  # (kinds, cuts)
+    kind, cut = np.unravel_index(saved.argmax(), saved.shape) if saved.any() else (0, len(cuts) // 2)
+    parts = np.split(orders[kind], [cuts[cut]])
+    return [part[batch] for part in parts for batch in bucket(lengths[part], size)]
 
 
 def shuffled_batches(
-    items: Sequence[Item], size: int, lengths: Callable[[Item], Sequence[float]], rng: random.Random, pool: int = 16
+    items: Sequence[Item], size: int, lengths: Callable[[Item], Sequence[float]], rng: random.Random
 ) -> list[list[Item]]:
-    """One epoch. Bucketing within random pools of `pool` batches gives other batches in every epoch."""
-    items = rng.sample(items, len(items))
-    pools = (items[start : start + pool * size] for start in range(0, len(items), pool * size))
-    batches = [batch for some in pools for batch in bucket(some, size, lengths)]
+    """One epoch. A little noise on the lengths gives other batches in every epoch."""
+    noisy = np.array([[length * rng.uniform(0.85, 1.15) for length in lengths(item)] for item in items])
+    batches = [[items[i] for i in batch] for batch in bucket(noisy, size)]
     return rng.sample(batches, len(batches))
+
+
+def map_batches(
+    function: Callable[[list[Item]], Sequence[Any]], items: Sequence[Item], size: int, lengths: Callable[[Item], Sequence[float]]
+) -> list[Any]:
+    """One result an item, in the items' order, from a function that works on a batch."""
+    results: dict[int, Any] = {}
+    for batch in bucket(np.array([lengths(item) for item in items]), size):
+        results.update(zip(batch, function([items[i] for i in batch]), strict=True))
+    return [results[i] for i in range(len(items))]
 
 
 def shift_right(targets: Tensor) -> Tensor:
@@ -156,9 +171,8 @@ class GRU(nn.Module):
         self.recurrent_weight, self.recurrent_bias = uniform(hidden, 3 * hidden), uniform(1, 3 * hidden)
 
     def project(self, x: Tensor) -> Tensor:
-        """The input's share of the gates, for all steps at once: (B, T, I) -> (D, B, T, 3H)."""
-        flat = x.flatten(0, 1).expand(len(self.input_weight), -1, -1)
-        return torch.baddbmm(self.input_bias, flat, self.input_weight).unflatten(1, x.shape[:2])
+        """The input's share of the gates, for all steps at once: (D, T, B, I) -> (D, T, B, 3H)."""
+        return torch.baddbmm(self.input_bias, x.flatten(1, 2), self.input_weight).unflatten(1, x.shape[1:3])
 
     def step(self, projected: Tensor, h: Tensor) -> Tensor:
         """One time step: (D, B, 3H), (D, B, H) -> (D, B, H)."""
@@ -169,17 +183,17 @@ class GRU(nn.Module):
         candidate = torch.tanh(x_new + reset * h_new)
         return candidate + update * (h - candidate)
 
-    def scan(self, projected: Tensor, h: Tensor) -> Tensor:
-        """Every time step: (D, B, T, 3H), (D, B, H) -> (D, B, T, H)."""
+    def scan(self, x: Tensor, h: Tensor) -> Tensor:
+        """Every time step: (D, T, B, I), (D, B, H) -> (D, T, B, H). Time comes before batch, to keep a step contiguous."""
         states = []
-        for x in projected.unbind(2):
-            h = self.step(x, h)
+        for projected in self.project(x).unbind(1):
+            h = self.step(projected, h)
             states.append(h)
-        return torch.stack(states, 2)
+        return torch.stack(states, 1)
 
     def forward(self, x: Tensor, h: Tensor) -> Tensor:
-        """(B, T, I), (B, H) -> (B, T, H)."""
-        return self.scan(self.project(x), h.unsqueeze(0)).squeeze(0)
+        """One direction: (B, T, I), (B, H) -> (B, T, H)."""
+        return self.scan(x.transpose(0, 1).unsqueeze(0), h.unsqueeze(0)).squeeze(0).transpose(0, 1)
 
 
 class BiGRU(nn.Module):
@@ -191,19 +205,16 @@ class BiGRU(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """(B, S, I), (B, S) -> states (B, S, 2H), which mean nothing at padding, and both final states (B, 2H)."""
-        B, S = mask.shape
-        position, start = torch.arange(S, device=x.device), torch.arange(B, device=x.device) * S
-        last = (mask.sum(1) - 1).clamp(min=0)  # (B,)
-        mirrored = (start[:, None] + torch.where(mask, last[:, None] - position, position)).flatten()  # (B * S,)
-
-        def reverse(y: Tensor) -> Tensor:
-            return y.flatten(0, 1).index_select(0, mirrored).view_as(y)
-
-        rightward, leftward = self.gru.project(x)
-        states = self.gru.scan(torch.stack([rightward, reverse(leftward)]), x.new_zeros(2, B, self.hidden))
-        final = states.flatten(1, 2).index_select(1, start + last)  # (2, B, H)
-        rightward, leftward = states
-        return torch.cat([rightward, reverse(leftward)], -1), torch.cat([*final], -1)
+        (B, S), device = mask.shape, x.device
+        b, s, d = torch.arange(B, device=device)[:, None], torch.arange(S, device=device), torch.arange(2, device=device)
+        last = (mask.sum(1, keepdim=True) - 1).clamp(min=0)  # (B, 1)
+        # when[b, s, d]: the step at which direction d reads position s, and equally the position read at step s.
+        when = torch.stack([s.expand(B, S), torch.where(mask, last - s, s)], -1)
+        inputs = F.embedding((b[..., None] * S + when).permute(2, 1, 0), x.flatten(0, 1))  # (2, S, B, I) a row look-up
+        states = self.gru.scan(inputs, x.new_zeros(2, B, self.hidden)).flatten(0, 2)  # (2 * S * B, H)
+        when = torch.cat([when, last[..., None].expand(B, 1, 2)], 1)  # one more position, for the final states
+        by_position, final = F.embedding((d * S + when) * B + b[..., None], states).flatten(2).split([S, 1], 1)
+        return by_position.contiguous(), final.squeeze(1)
 
 
 # ------------------------------------------------------------------------------------------- attention and copying

@@ -436,8 +436,12 @@ def read_folder(folder: Path, files: Files) -> tuple[Database, list[tuple[Dialog
 
 
 def kb_lines(rows: Iterable[Row]) -> list[Tokens]:
-    """Rows as (entity, column, value) triples. The first column's triple makes the name itself copyable."""
-    return [[as_token(next(iter(row.values()))), column, as_token(cell)] for row in rows for column, cell in row.items() if cell]
+    """Rows as (entity, column, value) lines. As in In-Car, a name's own line lists the cells that describe it."""
+    lines = []
+    for row in rows:
+        (first, name), *others = [(column, as_token(cell)) for column, cell in row.items() if cell]
+        lines += [[*(cell for _, cell in others), first, name], *([name, column, cell] for column, cell in others)]
+    return lines
 
 
 def own_corpus(folder: Path) -> Corpus:

@@ -117,7 +117,7 @@ def make_examples(dialogs: list[Dialog], vocabulary: Vocabulary) -> list[Example
 
 def lengths(example: Example) -> tuple[float, ...]:
     """What makes a turn expensive, in rough proportion to the cost of padding it."""
-    return len(example.context), len(example.kb) / 4, 4 * len(example.reply)
+    return len(example.context), len(example.kb) / 3, 3 * len(example.reply)
 
 
 def collate(examples: Sequence[Example], network: Network) -> Batch:
@@ -139,6 +139,7 @@ class Memory(NamedTuple):
 
     values: Tensor  # (B, M, H) the dialogue memory's values
     context: Tensor  # (B, M) the word that each of them copies
+    embedded: Tensor  # (B, M, E) those words' vectors
     kb: Tensor  # (B, N, E) the KB memory
     kb_values: Tensor  # (B, N) the word that each line copies
     width: int
@@ -148,7 +149,6 @@ class DecoderState(NamedTuple):
     """What changes from word to word."""
 
     s: Tensor  # (B, H) the decoder GRU's state
-    reading: Tensor  # (B, H) the last reading of the dialogue memory
     keys: Tensor  # (B, M, K) the dialogue memory's keys
 
 
@@ -161,12 +161,16 @@ class DialogMemory(nn.Module):
         self.control = nn.Linear(hidden, 3 * key_size)
 
     def forward(self, s: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Read, then rewrite the keys that were read -> reading (B, H), weights w (B, 1, M), new keys (B, M, K)."""
-        query, forget, add = self.control(s).unsqueeze(1).chunk(3, -1)  # (B, 1, K) each
-        reading, w = attend(query * keys.shape[-1] ** -0.5, keys, values, mask)
-        # Paper silent: key_i <- key_i (1 - w_i F) + w_i A, as the authors' code has it.
-        keys = keys + w.mT * (add.sigmoid() - keys * forget.sigmoid())
-        return reading.squeeze(1), w, keys
+        """Decoder states (B, T, H) -> readings (B, T, H), attention P_d (B, T, M), the keys after step T (B, M, K)."""
+        query, forget, add = self.control(s).unsqueeze(2).chunk(3, -1)  # (B, T, 1, K) each
+        query, weights = query * keys.shape[-1] ** -0.5, []
+        for q_t, F_t, A_t in zip(query.unbind(1), forget.sigmoid().unbind(1), add.sigmoid().unbind(1)):
+            w = common.masked_softmax((keys * q_t).sum(-1), mask)  # (B, M)
+            # Paper silent: key_i <- key_i (1 - w_i F) + w_i A, as the authors' code has it.
+            keys = keys + w.unsqueeze(2) * (A_t - keys * F_t)
+            weights.append(w)
+        P_d = torch.stack(weights, 1)
+        return P_d @ values, P_d, keys
 
 
 class KBMemory(nn.Module):
@@ -175,16 +179,14 @@ class KBMemory(nn.Module):
     def __init__(self, hidden: int, embedding: int, hops: int) -> None:
         super().__init__()
         self.query = nn.Linear(2 * hidden, embedding)
-        # Paper silent: each hop's output embedding C is a linear map of the one shared table, so that a word is the
-        # same thing in the dialog and in the KB, and the KB is embedded once for all hops.
-        self.outputs = nn.ModuleList(nn.Linear(embedding, embedding, bias=False) for _ in range(hops))
+        self.hops = hops
 
-    def forward(self, decoder: Tensor, kb: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, T, 2H), (B, N, E), (B, N) -> the last hop's state u (B, T, E) and attention p (B, T, N)."""
-        u = self.query(decoder)
-        for C in self.outputs:
+    def forward(self, decoder: Tensor, question: Tensor, kb: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, T, 2H), (B, T, E), (B, N, E), (B, N) -> the last hop's state u (B, T, E) and attention p (B, T, N)."""
+        u = question + self.query(decoder)
+        for _ in range(self.hops):
             reading, p = attend(u, kb, kb, mask)
-            u = u + C(reading)
+            u = u + reading
         return u, p
 
 
@@ -211,7 +213,6 @@ class Network(nn.Module):
         self.dialog_memory = DialogMemory(H, settings.key_size)
         self.kb_memory = KBMemory(H, E, settings.hops)
         self.decoder = common.GRU(E, H)
-        self.feed = nn.Linear(H, 3 * H, bias=False)  # the decoder GRU's weights for its second input, the reading
         self.combine = nn.Linear(2 * H + E, H)
         self.words = nn.Linear(H, len(vocabulary))
         self.gates = nn.Linear(H, 2)
@@ -220,27 +221,23 @@ class Network(nn.Module):
 
     def encode(self, batch: Batch) -> tuple[DecoderState, Memory]:
         """Fill both memories."""
-        values, final = self.encoder(self.dropout(self.embed(batch.context)), batch.context != PAD)  # (B, M, H), (B, H)
+        embedded = self.dropout(self.embed(batch.context))
+        values, final = self.encoder(embedded, batch.context != PAD)  # (B, M, H), (B, H)
         rows = self.embed.rows(batch.kb).flatten(0, 1)
         kb = F.embedding_bag(rows, self.embed.weight, mode="sum", padding_idx=common.SPARE + PAD)  # (B * N, E)
-        memory = Memory(values, batch.context, kb.unflatten(0, batch.kb.shape[:2]), batch.kb[..., -1], batch.width)
-        return DecoderState(final, torch.zeros_like(final), self.dialog_memory.first_keys(values)), memory
+        memory = Memory(values, batch.context, embedded, kb.unflatten(0, batch.kb.shape[:2]), batch.kb[..., -1], batch.width)
+        return DecoderState(final, self.dialog_memory.first_keys(values)), memory
 
     def decode(self, previous: Tensor, state: DecoderState, memory: Memory) -> tuple[Tensor, DecoderState]:
         """P_t (B, T, W) after each of the words `previous` (B, T): a whole reply in training, one word in decoding."""
-        s, reading, keys = state
-        mask, steps = memory.context != PAD, []
-        for word in self.decoder.project(self.dropout(self.embed(previous))).unbind(2):
-            s = self.decoder.step(word + self.feed(reading), s.unsqueeze(0)).squeeze(0)
-            reading, w, keys = self.dialog_memory(s, keys, memory.values, mask)
-            steps.append((s, reading, w.squeeze(1)))
-        states, readings, P_d = (torch.stack(each, 1) for each in zip(*steps))
-        # Nothing below feeds the recurrence, so it runs for all T words at once.
-        decoder = self.dropout(torch.cat([states, readings], -1))  # (B, T, 2H)
-        u, P_k = self.kb_memory(decoder, memory.kb, memory.kb_values != PAD)
+        s = self.decoder(self.dropout(self.embed(previous)), state.s)  # (B, T, H)
+        readings, P_d, keys = self.dialog_memory(s, state.keys, memory.values, memory.context != PAD)
+        decoder = self.dropout(torch.cat([s, readings], -1))  # (B, T, 2H)
+        question = P_d @ memory.embedded  # (B, T, E) Paper silent: the KB is asked about the words just attended to
+        u, P_k = self.kb_memory(decoder, question, memory.kb, memory.kb_values != PAD)
         output = self.dropout(torch.tanh(self.combine(torch.cat([decoder, u], -1))))  # (B, T, H)
         g1, g2 = self.gates(output).sigmoid().chunk(2, -1)
-        return mix(self.words(output).softmax(-1), P_d, P_k, g1, g2, memory), DecoderState(s, reading, keys)
+        return mix(self.words(output).softmax(-1), P_d, P_k, g1, g2, memory), DecoderState(s[:, -1], keys)
 
     def forward(self, batch: Batch) -> Tensor:
         """The output distributions P (B, T, W) along batch.reply (teacher forcing)."""
@@ -277,13 +274,14 @@ def to_words(tokens: Tensor, examples: Sequence[Example], vocabulary: Vocabulary
 @torch.inference_mode()
 def respond(network: Network, examples: Sequence[Example]) -> list[Tokens]:
     """The reply to each example, by beam search. The gold replies are not read."""
-    settings, replies = network.settings, {}
-    for numbers in common.bucket(range(len(examples)), 4 * settings.batch_size, lambda i: lengths(examples[i])[:2]):
-        some = [examples[i] for i in numbers]
+    settings = network.settings
+
+    def search(some: list[Example]) -> list[Tokens]:
         state, memory = network.encode(collate(some, network))
         tokens = common.beam_search(network.decode, state, memory, settings.max_reply, settings.beam)
-        replies.update(zip(numbers, to_words(tokens, some, network.vocabulary)))
-    return [replies[i] for i in range(len(examples))]
+        return to_words(tokens, some, network.vocabulary)
+
+    return common.map_batches(search, examples, 2 * settings.batch_size, lambda example: lengths(example)[:2])
 
 
 # --------------------------------------------------------------------------------------------- 3.2 the two teachers
