@@ -1,0 +1,1026 @@
+"""Every test, in the order of the files: data, metrics, common, ttos, dast.
+
+No test uses the network. Those on the real corpora skip unless the data folder holds them, and those on the field's
+reference scores skip unless $DIALOG_GOLDEN names their folder.
+"""
+
+import copy
+import functools
+import gzip
+import http.server
+import itertools
+import json
+import math
+import os
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import sacrebleu
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from pytest import approx
+from torch import nn
+from torch.testing import assert_close
+
+import common
+import data
+import metrics
+import ttos
+from common import EOS, PAD, SOS, UNK
+from data import Dialog, InputError, Turn
+
+CPU = torch.device("cpu")
+quick = settings(max_examples=100, deadline=None, derandomize=True, database=None)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def offline(tmp_path_factory):
+    """A download that no test asked for finds an empty folder, never the network."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DIALOG_MIRROR", tmp_path_factory.mktemp("mirror").as_uri())
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded(tmp_path, monkeypatch):
+    """Each test starts from the same seed, in an empty folder."""
+    torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)
+
+
+def needs(*corpora):
+    absent = [name for name in data.PINS if name.startswith(corpora) and not (data.data_folder() / name).exists()]
+    if absent:
+        pytest.skip(f"{absent[0]} is not in the data folder")
+
+
+def golden(name):
+    if not os.environ.get("DIALOG_GOLDEN"):
+        pytest.skip("$DIALOG_GOLDEN is not set")
+    return Path(__file__).parent / os.environ["DIALOG_GOLDEN"] / name
+
+
+@functools.cache
+def real_corpus(name):
+    needs(name)
+    return data.load_corpus(name)
+
+
+def write(path, content):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def read(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def refusal(capsys, main, *argv):
+    """The line with which a command refuses its input. It must exit 2 and print nothing else."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        main([*map(str, argv)])
+    out, err = capsys.readouterr()
+    assert (stop.value.code, out, err.count("\n")) == (2, "", 1), err
+    return err
+
+
+def python(*argv):
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    return subprocess.run([sys.executable, *map(str, argv)], capture_output=True, text=True, env=env)
+
+
+# ================================================================================================================ data
+
+CONTENT = b"1 hello\thi there\t[]\n"
+DB = "name,area,phone\nBlue Door,north,555 0101\nRed Fig,south,555 0102\n"
+ROWS = [
+    {"name": "Blue Door", "area": "north", "phone": "555 0101"},
+    {"name": "Red Fig", "area": "south", "phone": "555 0102"},
+]
+TURN = {"user": "Any cafe in the North?", "system": "BLUE DOOR is. Call 555 0101.", "state": {"area": "north"}}
+LINE = json.dumps({"turns": [TURN]})
+
+
+def own_folder(db=DB, dialogs=f"{LINE}\n" * 3):
+    write("own/db.csv", db)
+    return str(write("own/dialogs.jsonl", dialogs).parent)
+
+
+class Mirror(http.server.BaseHTTPRequestHandler):
+    """Answers /<case>/tiny/train.txt."""
+
+    def do_GET(self):
+        case, _, name = self.path[1:].partition("/")
+        body = {"good": CONTENT, "truncated": CONTENT[:5], "wrong": CONTENT.upper()}.get(case)
+        if body is None or name != "tiny/train.txt":
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(CONTENT)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """An empty data folder, one pinned file, and a function that points DIALOG_MIRROR at a case on the loopback."""
+    monkeypatch.setenv("DIALOG_DATA", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setitem(data.PINS, "tiny/train.txt", ("unused", data.blob_id(CONTENT)))
+    with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as server, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))  # holds a port, and never listens
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+
+        def choose(case):
+            port = deaf.getsockname()[1] if case == "refused" else server.server_port
+            monkeypatch.setenv("DIALOG_MIRROR", f"http://127.0.0.1:{port}/{case}/")
+
+        yield choose
+        server.shutdown()
+
+
+def test_blob_id_is_gits():
+    assert data.blob_id(b"hello\n") == "ce013625030ba8dba906f756967f9e9ca394464a"
+
+
+def test_download_is_verified_and_happens_once(mirror):
+    for case in ("good", "refused"):
+        mirror(case)
+        path = data.fetch("tiny/train.txt", files := {})
+        assert path.read_bytes() == CONTENT and list(path.parent.iterdir()) == [path]
+        assert files == {"tiny/train.txt": {"blob": data.blob_id(CONTENT), "pinned": True}}
+
+
+@pytest.mark.parametrize(
+    "case, cause", [("truncated", "IncompleteRead"), ("wrong", "checksum"), ("absent", "404"), ("refused", "refused")]
+)
+def test_failed_download_leaves_nothing_and_says_what_to_do(mirror, case, cause):
+    mirror(case)
+    with pytest.raises(InputError) as error:
+        data.fetch("tiny/train.txt", {})
+    advice = str(error.value).replace(os.environ["DIALOG_MIRROR"], "")
+    assert cause in advice and str(data.data_folder() / "tiny/train.txt") in advice and "demo" in advice
+    assert not [path for path in Path().rglob("*") if path.is_file()]
+
+
+def test_present_file_is_used_pinned_or_not_unless_empty(mirror):
+    mirror("good")
+    path = write("cache/tiny/train.txt", "my own copy")
+    assert data.fetch("tiny/train.txt", files := {}).read_text() == "my own copy"
+    assert data.stand_ins(files) == ["tiny/train.txt"]
+    write(path, "")
+    with pytest.raises(InputError, match="train.txt: the file is empty"):
+        data.fetch("tiny/train.txt", {})
+
+
+@pytest.mark.parametrize("name, header", [("glove.txt", ""), ("word2vec.txt", "3 2\n"), ("word2vec.gz", "3 2\n")])
+def test_only_the_wanted_vectors_are_read(name, header):
+    text = f"{header}the 1 2\ncat 3 4\ndog 5 -6e-1\n".encode()
+    write(name, gzip.compress(text) if name.endswith(".gz") else text)
+    assert data.read_vectors(name, {"the", "dog", "emu"}, 2) == {"the": [1, 2], "dog": [5, -0.6]}
+    with pytest.raises(InputError, match="2 wide, but --embedding is 3"):
+        data.read_vectors(name, (), 3)
+
+
+@pytest.mark.parametrize(
+    "text, tokens",
+    [
+        ("I don’t care, it's £3.50 at 21:05!", "i do n't care , it 's £ 3.50 at 21:05 !"),
+        ("Café  ZÜRICH\tfree_wifi", "café zürich free_wifi"),
+        ("安い店。", "安 い 店 。"),
+    ],
+)
+def test_tokenise(text, tokens):
+    assert data.tokenise(text) == tokens.split()
+
+
+def test_longest_phrase_wins():
+    phrases = data.Phrases({"blue": "A", "blue door": "B", "blue door inn": "C"})
+    assert phrases.replace("blue door inn , blue door or blue".split()) == "C , B or A".split()
+
+
+def test_kb_lines_of_any_length_keep_their_value_last():
+    kb = ["home distance 6_miles", "6_miles no_traffic rest_stop poi the_inn"]
+    text = f"#navigate#\n0 {kb[0]}\n0 {kb[1]}\n1 where to ?\ttry the_inn\t['the_inn']\n\n#weather#\n\n1 hi\thello\t[]"
+    assert data.read_benchmark_file(write("train.txt", text)) == [
+        Dialog("0", "navigate", [Turn(["where", "to", "?"], ["try", "the_inn"], [*map(str.split, kb)], ["the_inn"])]),
+        Dialog("1", "", [Turn(["hi"], ["hello"])]),
+    ]
+
+
+@pytest.mark.parametrize("line", ["2 no tabs", "2 hi\thello\t[oops", "2 hi\thello\t7", "2 hi\t" + "a " * 301 + "\t[]"])
+def test_benchmark_mistakes_name_their_line(line):
+    with pytest.raises(InputError, match="train.txt:2: "):
+        data.read_benchmark_file(write("train.txt", CONTENT.decode() + line))
+
+
+@pytest.mark.parametrize("name, sizes", [("camrest", [406, 135, 135]), ("incar", [2425 - 4, 302, 304])])
+def test_benchmark_splits_have_their_published_sizes(name, sizes):
+    """Four of In-Car's training dialogs have no turn."""
+    assert [len(dialogs) for dialogs in real_corpus(name).splits.values()] == sizes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        DB,
+        "\ufeff" + DB.replace("\n", "\r\n"),
+        DB.replace("\n", "\r"),
+        DB.replace(",", ";"),
+        DB.replace(",", "\t"),
+        DB.replace(",", " , "),
+        DB.replace("\n", ",,\n"),
+        DB.replace("\n", "\n,,\n\n"),
+        DB.replace("name,area,phone", 'Name,"AREA",Phone').strip(),
+        "Our cafes,,\n\n" + DB,
+        "Our cafes, spring list\n" + DB.replace(",", ";"),
+    ],
+    ids="plain bom-crlf cr semicolons tabs spaces empty-columns empty-rows case title title-with-comma".split(),
+)
+def test_db_as_people_save_it(text):
+    assert data.read_csv(write("db.csv", text)) == ROWS
+
+
+def test_db_cells_may_hold_separators_or_nothing():
+    rows = data.read_csv(write("db.csv", 'name;Price Range;note\n"Fig; Sons";1,50;\nOak;2,50;a, b, c\n'))
+    assert [list(row.items()) for row in rows] == [
+        [("name", "Fig; Sons"), ("price_range", "1,50"), ("note", "")],
+        [("name", "Oak"), ("price_range", "2,50"), ("note", "a, b, c")],
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [f"{LINE}\n" * 3, "\ufeff" + f"{LINE}\r\n" * 3, f"\n{LINE}\n \n{LINE}\n\n{LINE}", f"{LINE.upper()}\n" * 3],
+    ids=["plain", "bom-crlf", "empty-lines", "case"],
+)
+def test_dialogs_as_people_save_them(text):
+    for (dialog,) in data.load_corpus(own_folder(dialogs=text)).splits.values():
+        (turn,) = dialog.turns
+        assert turn.user == "any cafe in the north ?".split() and turn.state == {"area": "north"}
+        assert turn.reply == "blue_door is . call 555_0101 .".split() and turn.entities == ["blue_door", "555_0101"]
+        assert ["blue_door", "phone", "555_0101"] in turn.kb
+
+
+def dialog_with(**fields):
+    return f"{LINE}\n{json.dumps({'turns': [TURN]} | fields)}\n{LINE}\n"
+
+
+@pytest.mark.parametrize(
+    "files, message",
+    [
+        ({"db": ""}, "db.csv: the file is empty"),
+        ({"db": "name,area\n"}, "db.csv: expected a header row"),
+        ({"db": (DB + "Café,west,1").encode("latin-1")}, "db.csv:4: not UTF-8"),
+        ({"db": DB.encode("utf-16")}, "db.csv:1: not UTF-8"),
+        ({"db": DB.replace("phone", "Area")}, "db.csv:1: .*'area' twice"),
+        ({"db": DB + "Oak,west,1,2"}, "db.csv:4: cell 4"),
+        ({"db": DB + ",west,1"}, "db.csv:4: the first column"),
+        ({"db": DB + '"Oak,west,1'}, "db.csv:4: broken CSV"),
+        ({"dialogs": f"{LINE}\n\n{LINE[:-1]}"}, "dialogs.jsonl:3: broken JSON"),
+        ({"dialogs": f"[{LINE}]"}, "dialogs.jsonl:1: expected a dialog"),
+        ({"dialogs": LINE}, "dialogs.jsonl: .*at least one dialog each"),
+        ({"dialogs": dialog_with(turns=[{"user": "hi"}])}, "dialogs.jsonl:2: expected a dialog"),
+        ({"dialogs": dialog_with(turns=[TURN] * 101)}, "dialogs.jsonl:2: .*at most 100 turns"),
+        ({"dialogs": dialog_with(turns=[TURN | {"state": {"size": "xl"}}])}, "dialogs.jsonl:2: .*'size' is no column"),
+        ({"dialogs": dialog_with(kb=["Oak"])}, "dialogs.jsonl:2: .*'Oak'"),
+        ({"dialogs": dialog_with(split="final")}, "dialogs.jsonl:2: no split 'final'"),
+    ],
+)
+def test_mistakes_in_a_folder_name_file_line_and_cause(files, message):
+    with pytest.raises(InputError, match=message):
+        data.load_corpus(own_folder(**files))
+
+
+def test_a_turn_sees_the_rows_mentioned_so_far_but_not_those_of_its_reply():
+    db = "name,area\n" + "".join(f"cafe{i},zone{i}\n" for i in range(40))
+    turns = [{"user": "Any in zone20?", "system": "Try cafe30."}, {"user": "Thanks.", "system": "Bye."}]
+    corpus = data.load_corpus(own_folder(db, (json.dumps({"turns": turns}) + "\n") * 3))
+    first, second = ({line[0] for line in turn.kb} for turn in corpus.splits["test"][0].turns)
+    assert "cafe20" in first and "cafe30" not in first and {"cafe20", "cafe30"} <= second
+
+
+def texts(*pieces):
+    """Arbitrary text, rich in the pieces that mean something to a reader."""
+    return st.lists(st.sampled_from(pieces) | st.text(max_size=3), max_size=25).map("".join)
+
+
+KEYS = st.sampled_from(["turns", "user", "system", "state", "area", "kb", "split", "acts", "goal"])
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | texts("north", "Blue Door", "test"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=4,
+)
+FIELDS = st.dictionaries(KEYS, JSON, max_size=2)
+DIALOG_LINES = st.builds(lambda turn, dialog: json.dumps({"turns": [TURN | turn]} | dialog), FIELDS, FIELDS)
+
+
+@quick
+@given(texts("0 a b c\n", "1 hi\tyes\t", "[]\n", "['a']", "[", "{", "}", "#x#", "\t", "\n", "\r", " ", "1"))
+def test_any_benchmark_text_gives_dialogs_or_an_input_error(text):
+    try:
+        dialogs = data.read_benchmark_file(write("train.txt", text))
+    except InputError as error:
+        assert str(error).startswith("train.txt")
+    else:
+        assert dialogs and all(dialog.turns for dialog in dialogs)
+
+
+@quick
+@given(
+    st.tuples(texts(DB, "name,area\n", "a", ",", ";", '"', "\t", "\n", "\r", " ") | st.binary(), st.just(LINE))
+    | st.tuples(st.just(DB), DIALOG_LINES | JSON.map(json.dumps) | texts(LINE, "{", "[", '"', "\n") | st.binary())
+)
+@example((DB, "[" * 100_000))
+@example((DB, "9" * 5000))
+def test_any_folder_gives_dialogs_or_an_input_error(files):
+    db, line = files
+    folder = own_folder(db, f"{LINE}\n".encode() * 3 + (line if isinstance(line, bytes) else line.encode()))
+    try:
+        corpus = data.load_corpus(folder)
+    except InputError as error:
+        assert str(error).startswith(folder)
+    else:
+        assert corpus.rows and all(dialogs and all(d.turns for d in dialogs) for dialogs in corpus.splits.values())
+
+
+def test_demo_template_is_the_demo_and_never_overwrites():
+    assert python(data.__file__, "demo", "template").returncode == 0
+    assert data.load_corpus("template") == data.load_corpus("demo")
+    again = python(data.__file__, "demo", "template")
+    assert again.returncode == 2 and "exists already" in again.stderr
+
+
+def test_data_and_metrics_never_import_torch():
+    assert python("-c", "import data, metrics, sys; print('torch' in sys.modules)").stdout == "False\n"
+
+
+# ============================================================================================================= metrics
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_bleu_equals_sacrebleu(seed):
+    rng = random.Random(seed)
+    replies, references = ([rng.choices("abc", k=rng.randint(0, 16)) for _ in range(60)] for _ in range(2))
+    oracle = sacrebleu.BLEU(tokenize="none", smooth_method="none")
+    expected = oracle.corpus_score([*map(" ".join, replies)], [[*map(" ".join, references)]]).score
+    assert expected > 0 and metrics.bleu(replies, references) == approx(expected)
+    smoothed = sacrebleu.BLEU(tokenize="none", smooth_method="add-k", smooth_value=1, effective_order=True)
+    for reply, reference in zip(replies, references):
+        expected = smoothed.sentence_score(" ".join(reply), [" ".join(reference)]).score
+        assert metrics.sentence_bleu(reply, reference) == approx(expected)
+
+
+def test_reward_bleu_needs_a_shared_word_but_not_four():
+    short = "you are welcome".split()
+    assert metrics.sentence_bleu(["yes"], ["no"]) == metrics.sentence_bleu([], short) == 0
+    assert metrics.bleu([short], [short]) == 0
+    assert metrics.sentence_bleu(short, short) == approx(100)
+
+
+def gold_turn(*entities, kb=()):
+    return Turn([], [], [["row", "column", value] for value in kb], list(entities))
+
+
+def test_a_wrong_entity_of_the_kb_or_the_list_is_a_false_positive():
+    for turn, entities in (gold_turn("chevron", kb=["chevron", "home"]), ()), (gold_turn("chevron"), {"home"}):
+        assert metrics.entity_f1([("chevron or home".split(), turn)], entities)["f1_micro"] == approx(66.7, abs=0.05)
+
+
+def test_micro_and_macro_f1_carry_their_own_names():
+    pairs = [(["a"], gold_turn("a")), (["sorry"], gold_turn("b", "c", "d")), (["a"], gold_turn())]
+    assert metrics.entity_f1(pairs, {"a"}) == {"f1_word": 50, "f1_macro": 50, "f1_micro": 40}
+
+
+def test_word_f1_gives_a_half_right_name_some_credit():
+    scores = metrics.entity_f1([(["blue_fig"], gold_turn("blue_door"))], ())
+    assert scores == {"f1_word": approx(200 / 3), "f1_macro": 0, "f1_micro": 0}
+
+
+def test_f1_by_domain():
+    dialogs = [Dialog("1", "weather", [gold_turn("rain")]), Dialog("2", "navigate", [gold_turn("home")])]
+    scores = metrics.score_replies([["rain"], ["sorry"]], dialogs, ())
+    assert (scores["f1_word"], scores["f1_word_weather"], scores["f1_word_navigate"]) == (50, 100, 0)
+
+
+@pytest.mark.parametrize("kind", ["gold", "retrieved", "noisy"])
+@pytest.mark.parametrize("name", data.BENCHMARKS)
+def test_golden_replies_get_the_reference_scores(name, kind):
+    expected, corpus = read(golden("replies/expected.json"))[f"{name}-{kind}.txt"], real_corpus(name)
+    replies = [line.split() for line in golden(f"replies/{name}-{kind}.txt").read_text("utf-8").splitlines()]
+    scores = metrics.score_replies(replies, corpus.splits["test"], corpus.entities)
+    assert {score: scores[score] for score in expected} == approx(expected, abs=0.01)
+
+
+# ============================================================================================================== common
+
+
+def weights(module):
+    return copy.deepcopy(module.state_dict())
+
+
+def same(first, second):
+    """Are two sets of weights equal, bit for bit?"""
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def sgd(module, lr=0.01):
+    return torch.optim.SGD(module.parameters(), lr)
+
+
+def test_unknown_words_are_copied_under_ids_of_their_own():
+    vocabulary, unknown = common.Vocabulary(["a", "b"]), {}
+    assert vocabulary.encode_input("a x <eos> x".split(), unknown) == [4, 6, 7, 6]
+    assert vocabulary.encode_target("b x z".split(), unknown) == [5, 6, UNK, EOS]
+    assert vocabulary.decode([5, 6, 7, EOS, 4], unknown) == ["b", "x", "<eos>"]
+
+
+def test_vocabulary_leaves_out_rare_words_that_can_be_copied():
+    dialogs = [[(["shared", "rare"], ["rare", "generated"])], [(["shared", "once"], [])]]
+    assert common.worth_knowing(dialogs) == ["generated", "shared"]
+
+
+@pytest.mark.parametrize("count", [1, 8, 9, 100])
+def test_batches_hold_every_item_once_with_little_padding(count):
+    items = random.Random(0).sample(range(count), count)
+    batches = common.shuffled_batches(items, 8, lambda item: [item], random.Random(0))
+    assert sorted(sum(batches, [])) == sorted(items) and len(batches) == math.ceil(count / 8)
+    assert all(len(batch) <= 8 and max(batch) - min(batch) < 35 for batch in batches)
+    assert common.map_batches(lambda some: [-item for item in some], items, 8, lambda i: [i]) == [-i for i in items]
+
+
+@pytest.mark.parametrize("directions", [1, 2])
+def test_gru_and_bigru_equal_torchs_in_output_and_gradient(directions):
+    theirs = nn.GRU(3, 4, batch_first=True, bidirectional=directions == 2).double()
+    ours = (common.BiGRU if directions == 2 else common.GRU)(3, 4).double()
+    names = {"input_weight": "weight_ih", "input_bias": "bias_ih"}
+    names |= {"recurrent_weight": "weight_hh", "recurrent_bias": "bias_hh"}
+    tied = {}  # our weights as functions of theirs, so that both gradients arrive in the same place
+    for name, parameter in ours.named_parameters():
+        parts = [getattr(theirs, names[name.split(".")[-1]] + end).t() for end in ("_l0", "_l0_reverse")[:directions]]
+        tied[name] = torch.stack(parts).view_as(parameter)
+    x, lengths = torch.randn(3, 5, 3).double().requires_grad_(), torch.tensor([3, 5, 1])
+    mask, packed = torch.arange(5) < lengths[:, None], nn.utils.rnn.pack_padded_sequence(x, lengths, True, False)
+    if directions == 2:
+        (states, final), (expected, last) = torch.func.functional_call(ours, tied, (x, mask)), theirs(packed)
+    else:
+        h = torch.randn(3, 4).double()
+        states, (expected, last) = torch.func.functional_call(ours, tied, (x, h)), theirs(packed, h[None])
+        final = states[range(3), lengths - 1]
+    got = torch.cat([states[mask], final])
+    wanted = torch.cat([nn.utils.rnn.pad_packed_sequence(expected, True)[0][mask], torch.cat([*last], -1)])
+    assert_close(got, wanted)
+    probe = torch.randn_like(got)
+    assert_close(*(torch.autograd.grad(output, [x, *theirs.parameters()], probe) for output in (got, wanted)))
+
+
+def test_attention_equals_torchs_and_skips_padding():
+    (queries, keys, values), mask = torch.randn(3, 2, 4, 5), torch.arange(4) < torch.tensor([[2], [4]])
+    readings, attention = common.attend(queries, keys, values, mask)
+    assert_close(readings, nn.functional.scaled_dot_product_attention(queries, keys, values, mask[:, None], scale=1))
+    assert not attention[0, :, 2:].any()
+
+
+def test_copies_of_a_repeated_word_add_up():
+    generated, copied = torch.tensor([[[0.1, 0.0]]]), torch.tensor([[[0.2, 0.4, 0.3]]])
+    assert_close(common.add_copies(generated, copied, torch.tensor([[1, 2, 1]]), 3), torch.tensor([[[0.1, 0.5, 0.4]]]))
+
+
+def test_the_end_token_counts_and_padding_does_not():
+    P = torch.rand(1, 4, 6).softmax(-1)
+    padded, littered = (common.log_likelihood(P, torch.tensor([[4, EOS, *rest]])) for rest in ([PAD, PAD], [5, EOS]))
+    assert_close(padded, torch.tensor([[P[0, 0, 4].log(), P[0, 1, EOS].log(), 0, 0]]))
+    assert torch.equal(padded, littered)
+
+
+class Table(NamedTuple):
+    """A toy decoder for each of B sequences. Its state is the token before the previous one."""
+
+    P: torch.Tensor  # (B, W, W, W) the next token's distribution after each pair of tokens
+
+    @staticmethod
+    def step(token, state, memory):
+        return memory.P[range(len(token)), state, token.squeeze(1)].unsqueeze(1), token.squeeze(1)
+
+    def run(self, decoder, *options):
+        return decoder(self.step, torch.full((len(self.P),), SOS), self, *options).tolist()
+
+
+def random_table():
+    return Table((1.5 * torch.randn(24, 6, 6, 6)).softmax(-1))
+
+
+def plain_beam_search(P, limit, K):
+    beam = [([], 0.0)]
+    for _ in range(limit):
+        candidates = [(tokens, total) for tokens, total in beam if EOS in tokens]
+        for (tokens, total), word in itertools.product(beam, range(len(P))):
+            if EOS not in tokens:
+                *_, before, last = SOS, SOS, *tokens
+                candidates.append(([*tokens, word], total + math.log(P[before][last][word])))
+        beam = sorted(candidates, key=lambda candidate: -candidate[1] / len(candidate[0]))[:K]
+    return beam[0][0]
+
+
+@pytest.mark.parametrize("K", [1, 2, 3, 4])
+def test_beam_search_equals_a_plain_python_one(K):
+    table = random_table()
+    for P, tokens in zip(table.P.tolist(), table.run(common.beam_search, 8, K), strict=True):
+        expected = plain_beam_search(P, 8, K)
+        assert tokens == expected + [PAD] * (len(tokens) - len(expected))
+
+
+def test_a_beam_of_one_is_greedy_and_a_wider_one_is_not():
+    table = random_table()
+    assert table.run(common.decode, 8) == table.run(common.beam_search, 8, 1) != table.run(common.beam_search, 8, 2)
+
+
+def test_samples_follow_the_distribution():
+    P = torch.tensor([0, 0, 0.3, 0.5, 0, 0.2])
+    samples = [*map(tuple, Table(P.expand(10_000, 6, 6, 6)).run(common.decode, 2, True))]
+    expected = {(EOS, PAD): 0.3} | {(a, b): float(P[a] * P[b]) for a in (3, 5) for b in (EOS, 3, 5)}
+    assert {sample: samples.count(sample) / 10_000 for sample in set(samples)} == approx(expected, abs=0.015)
+
+
+def toy_stage(scores, losses=(), max_steps=0, **options):
+    """Two steps an epoch, each adding 1 to one weight -> the weight kept, the rate, and the stage's record."""
+    model, scores, losses = nn.Linear(1, 1), iter(scores), iter(losses)
+    optimiser, run = sgd(model, 1.0), common.Run(common.RunSettings(out="run", max_steps=max_steps), {})
+    model.weight.data.zero_()
+
+    def step(_):
+        assert model.training
+        model.weight.data += 1
+        return torch.tensor(next(losses, 1.0)), 1
+
+    def validate():
+        assert not model.training
+        return {"score": next(scores)}
+
+    options |= {"batches": lambda rng: "ab", "step": step, "validate": validate, "optimisers": [optimiser]}
+    stage = common.fit(run, "toy", {}, model, **options)
+    return model.weight.item(), optimiser.param_groups[0]["lr"], stage
+
+
+def test_a_stage_keeps_its_best_epoch_halves_its_rate_and_stops():
+    weight, lr, stage = toy_stage([1, 3, 2, 3, 2, 9], epochs=9, halve_after=2, stop_after=3)
+    assert (weight, lr, stage["best_epoch"], stage["steps"]) == (2, 0.5, 1, 8)
+
+
+def test_max_steps_caps_a_stage_inside_an_epoch():
+    weight, _, stage = toy_stage(range(9), max_steps=3, epochs=8)
+    assert weight == stage["steps"] == 3
+
+
+def test_a_nan_loss_keeps_the_last_checkpoint():
+    with pytest.raises(common.RunError, match="not finite in epoch 2"):
+        toy_stage(range(9), [1.0, 1.0, math.nan], epochs=3)
+    checkpoint = common.load_file(Path("run/toy.pt"))
+    assert len(checkpoint["curve"]) == 2 and checkpoint["latest"][0]["weight"] == checkpoint["best"]["weight"] == 2
+
+
+def test_a_full_disk_leaves_the_old_file_whole(monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    path = write("model.pt", "old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(common.RunError, match="model.pt: .*No space left"):
+        common.write_atomically(path, b"new")
+    assert path.read_text() == "old" and list(Path().iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    "content, cause", [({"format": 99}, "format 99"), ({"format": common.FORMAT, "object": Turn([], [])}, "damaged")]
+)
+def test_checkpoints_of_another_format_or_with_objects_are_refused(content, cause):
+    torch.save(content, "stage.pt")
+    with pytest.raises(common.RunError, match=f"stage.pt: .*{cause}"):
+        common.load_file(Path("stage.pt"))
+
+
+# ================================================================================================================ ttos
+
+WORDS = common.Vocabulary("<user> <system> hi any cafe in the north try is it near area name you are welcome".split())
+KB = [line.split() for line in ("zorba name zorba", "zorba area north", "it is near the quay")]
+DIALOGS = [
+    Dialog("no KB", "", [Turn("hi quentin".split(), "hi quentin".split())]),
+    Dialog(
+        "KB",
+        "",
+        [
+            Turn("any cafe in the north".split(), "try zorba".split(), KB[:2], ["zorba"]),
+            Turn("is it near the cafe".split(), "it is near the quay".split(), KB, ["quay"]),
+        ],
+    ),
+]
+EXAMPLES = ttos.make_examples(DIALOGS, WORDS)
+
+
+def network(vocabulary=WORDS, **changes):
+    sizes = {"embedding": 12, "hidden": 16, "key_size": 6, "max_reply": 8, "init_std": 0.3}
+    return ttos.Network(vocabulary, ttos.Settings(**sizes | changes)).eval()
+
+
+def force_gates(net, g1, g2):
+    net.gates.bias.data = 1e4 * (torch.tensor([g1, g2]) - 0.5)
+
+
+def test_initialisation_is_the_papers():
+    net = network(hidden=64, init_std=0.1)
+    for gate in net.decoder.recurrent_weight[0].chunk(3, -1):
+        assert_close(gate @ gate.T, torch.eye(64))
+    assert net.combine.weight.std().item() == approx(0.1, abs=0.005) and not net.combine.bias.any()
+
+
+def test_eq_1_by_hand():
+    memory = ttos.Memory(None, torch.tensor([[1, 2]] * 2), None, None, torch.tensor([[2, 3], [PAD, PAD]]), 4)
+    parts = [0.4, 0.6], [0.25, 0.75], [0.1, 0.9], [0.5], [0.8]  # P_v, P_d, P_k, g1, g2
+    P = ttos.mix(*(torch.tensor([[part]] * 2) for part in parts), memory)
+    assert_close(P, torch.tensor([[[0.2, 0.3 + 0.1, 0.3 + 0.01, 0.09]], [[0.2, 0.3 + 0.125, 0.375, 0]]]))
+
+
+@pytest.mark.parametrize("gates", [None, (0, 0), (0, 1), (1, 0), (1, 1)])
+@pytest.mark.parametrize("case", ["mixed", "no KB", "no text", "incar"])
+def test_eq_1_sums_to_one_and_the_gradients_stay_finite(case, gates):
+    dialogs = {"mixed": DIALOGS, "no KB": DIALOGS[:1], "no text": [Dialog("", "", [Turn([], [])])]}.get(case)
+    net = network()
+    batch = ttos.collate(ttos.make_examples(dialogs or real_corpus(case).splits["test"][:1], WORDS), net)
+    if gates:
+        force_gates(net, *gates)
+    P = net(batch)
+    assert_close(P.sum(-1), torch.ones(batch.reply.shape))
+    loss = ttos.supervised_loss(P, batch.reply)
+    assert loss.isfinite() and all(g.isfinite().all() for g in torch.autograd.grad(loss, [*net.parameters()]))
+
+
+@pytest.mark.parametrize("row", [0, 1, 2])
+def test_a_kb_line_copies_its_value(row):
+    net, turn = network(), EXAMPLES[2]
+    force_gates(net, 0, 0)
+    attention = torch.eye(3)[row].expand(1, len(turn.reply), 3)
+    net.kb_memory.register_forward_hook(lambda module, inputs, output: (output[0], attention))
+    P = net(ttos.collate([turn], net))
+    assert P[0, 0, WORDS.encode_target(KB[row][-1:], turn.unknown)[0]] == 1
+
+
+def test_a_turn_is_the_same_alone_and_in_a_padded_batch():
+    net = network()
+    for turn, batched in zip(EXAMPLES, net(ttos.collate(EXAMPLES, net))):
+        (alone,) = net(ttos.collate([turn], net))
+        assert_close(batched[: alone.shape[0], : alone.shape[1]], alone, atol=1e-5, rtol=0)
+    assert ttos.respond(net, EXAMPLES) == [ttos.respond(net, [turn])[0] for turn in EXAMPLES]
+
+
+def test_step_by_step_decoding_equals_teacher_forcing_and_needs_the_carried_keys():
+    net = network()
+    batch = ttos.collate(EXAMPLES, net)
+
+    def stepwise(carry_keys):
+        (state, memory), steps = net.encode(batch), []
+        for word in common.shift_right(batch.reply).split(1, 1):
+            P, following = net.decode(word, state, memory)
+            state = following if carry_keys else following._replace(keys=state.keys)
+            steps.append(P)
+        return torch.cat(steps, 1)
+
+    assert_close(stepwise(carry_keys=True), net(batch))
+    assert (stepwise(carry_keys=False) - net(batch)).abs().max() > 1e-3
+
+
+def test_keys_forget_and_add_where_they_were_read():
+    memory = ttos.DialogMemory(hidden=1, key_size=1)
+    memory.control.bias.data = torch.tensor([0, 0, math.log(3)])  # an even read, F = 0.5, A = 0.75
+    keys = torch.tensor([[[2.0], [4.0], [6.0]]])
+    reading, _, keys = memory(torch.zeros(1, 1, 1), keys, 10 * keys, torch.tensor([[True, True, False]]))
+    assert reading.item() == approx(30)
+    assert keys.flatten().tolist() == approx([2 * 0.75 + 0.375, 4 * 0.75 + 0.375, 6])
+
+
+def test_a_reply_depends_on_earlier_replies_but_not_on_its_gold_one():
+    net, dialog = network(), copy.deepcopy(DIALOGS[1])
+    context = "<user> any cafe in the north <system> try zorba <user> is it near the cafe"
+    assert ttos.contexts(dialog)[1] == context.split()
+    dialog.turns[1].reply, dialog.turns[1].entities = "something else".split(), []
+    assert ttos.respond(net, ttos.make_examples([dialog], WORDS)) == ttos.respond(net, EXAMPLES[1:])
+
+
+def test_training_teaches_copying_of_unseen_user_words_and_kb_values():
+    def dialog(i):
+        turn = Turn(["i", "am", f"guest{i}"], [f"guest{i}", "try", f"cafe{i}"], [["our", "name", f"cafe{i}"]])
+        return Dialog(str(i), "", [turn])
+
+    train = [dialog(i) for i in range(4)]
+    net = network(ttos.build_vocabulary(train))
+    batch = ttos.collate(ttos.make_examples(train, net.vocabulary), net)
+    optimiser = common.adam(net.parameters(), 0.02)
+    for _ in range(60):
+        ttos.supervised_step(net, optimiser, batch)
+    assert ttos.respond(net, ttos.make_examples([dialog(77)], net.vocabulary)) == [["guest77", "try", "cafe77"]]
+
+
+@pytest.mark.parametrize(
+    "kind, reply, entities, reward",
+    [
+        ("dp", "try home", [], 1),
+        ("dp", "sorry", [], 0),
+        ("kb", "home", ["home"], 1),
+        ("kb", "home or work", ["home"], 2 / 3),
+        ("kb", "sorry", [], 1),
+        ("kb", "work", [], 0),
+    ],
+)
+def test_each_teacher_has_its_own_reward(kind, reply, entities, reward):
+    turn = Turn([], ["try", "home"], [], entities)
+    assert ttos.rewards({"home", "work"})[kind](reply.split(), turn) == approx(reward)
+
+
+def test_scst_loss_by_hand():
+    P, sample = torch.full((1, 4, 5), 1 / math.e), torch.tensor([[4, EOS, PAD, PAD]])  # log-probability -2
+    assert ttos.scst_loss(P, sample, torch.tensor([0.8]), torch.tensor([0.3])).item() == approx(1.0)
+
+
+@pytest.mark.parametrize("sample_reward, direction", [(0.8, 1), (0.3, 0), (0.1, -1)])
+def test_scst_moves_a_sample_by_how_it_compares_with_the_greedy_reply(sample_reward, direction, monkeypatch):
+    net, turn = network(), EXAMPLES[1]
+    batch = ttos.collate([turn], net)
+    monkeypatch.setattr(common, "decode", lambda *_, sample=False: batch.reply if sample else torch.tensor([[EOS]]))
+    before = common.log_likelihood(net(batch), batch.reply).sum()
+    ttos.scst_step(net, sgd(net, 1e-3), [turn], lambda reply, _: sample_reward if reply else 0.3)
+    assert (common.log_likelihood(net.eval()(batch), batch.reply).sum() - before).sign() == direction
+
+
+def test_the_greedy_baseline_has_no_dropout(monkeypatch):
+    net, decode, decoded = network(dropout=0.2).train(), common.decode, {True: [], False: []}
+
+    def spy(*arguments, sample=False):
+        decoded[sample].append((tokens := decode(*arguments, sample=sample)).tolist())
+        return tokens
+
+    monkeypatch.setattr(common, "decode", spy)
+    for _ in range(2):
+        ttos.scst_step(net, sgd(net, 0), EXAMPLES, lambda reply, turn: len(reply))
+        assert net.training
+    assert decoded[False][0] == decoded[False][1] and decoded[True][0] != decoded[True][1]
+
+
+def gan(device=CPU, **changes):
+    """A student, its two teachers and its two discriminators."""
+    student, *teachers = (network(**changes).to(device) for _ in range(3))
+    discriminators = nn.ModuleList(ttos.Discriminator(len(WORDS), student.settings) for _ in teachers)
+    return student, nn.ModuleList(teachers), discriminators.to(device)
+
+
+def test_gan_losses_by_hand():
+    def D(P, mask):
+        return P.flatten().logit()
+
+    student, teacher, mask = torch.tensor([[[0.2]]]), torch.tensor([[[0.9]]]), torch.tensor([[True]])
+    assert ttos.discriminator_loss(D, student, teacher, mask).item() == approx(-math.log(0.8) - math.log(0.9))
+    assert ttos.generator_loss([D, D], student, mask).item() == approx(-2 * math.log(0.2))
+
+
+def test_eq_10_alone_reaches_the_student_and_ignores_padding():
+    student, _, discriminators = gan()
+    batch = ttos.collate(EXAMPLES, student)
+    P, mask = student(batch), common.through_eos(batch.reply)
+    loss = ttos.generator_loss(discriminators, P, mask)
+    at_output, *at_weights = torch.autograd.grad(loss, [P, *student.parameters()])
+    assert all(gradient.any() for gradient in at_weights) and torch.equal(at_output.any(-1), mask)
+
+
+def test_each_gan_update_changes_only_its_own_network():
+    networks = student, teachers, discriminators = gan()
+    optimisers, history = (sgd(student), sgd(discriminators)), [[*map(weights, networks)]]
+    for optimiser in optimisers:
+        optimiser.register_step_post_hook(lambda *_: history.append([*map(weights, networks)]))
+    ttos.adversarial_step(student, teachers, discriminators, *optimisers, ttos.collate(EXAMPLES, student))
+    changed = [[not same(*pair) for pair in zip(before, after)] for before, after in itertools.pairwise(history)]
+    assert changed == [[False, False, True], [True, False, False]]
+    assert all(parameter.grad is None for parameter in teachers.parameters())
+
+
+@pytest.mark.parametrize("alpha", [0, 2])
+@pytest.mark.parametrize("distill", ["gan", "kd"])
+def test_eq_11_weighs_the_teachers_term_by_alpha(distill, alpha):
+    student, teachers, discriminators = gan(alpha=alpha, clip=math.inf)
+    batch = ttos.collate(EXAMPLES, student)
+    P, mask = student(batch), common.through_eos(batch.reply)
+    log_P = (P[mask] + 1e-12).log()
+    if distill == "gan":
+        term = -sum(D(P, mask).sigmoid().log().sum() for D in discriminators)
+    else:
+        term = sum(nn.functional.kl_div(log_P, teacher(batch)[mask].detach(), reduction="sum") for teacher in teachers)
+    expected = (nn.functional.nll_loss(log_P, batch.reply[mask], reduction="sum") + alpha * term) / len(EXAMPLES)
+    gradients = torch.autograd.grad(expected, [*student.parameters()])
+    if distill == "gan":
+        loss = ttos.adversarial_step(student, teachers, discriminators, sgd(student), sgd(discriminators, 0), batch)
+    else:
+        loss = ttos.kd_step(student, teachers, sgd(student), batch)
+    assert_close([loss, *(p.grad for p in student.parameters())], [expected, *gradients], atol=1e-4, rtol=1e-4)
+
+
+def ttos_steps(device, **changes):
+    """The losses of a supervised, an adversarial and a distilling step."""
+    student, teachers, discriminators = gan(device, **changes)
+    optimisers = [common.adam(module.parameters(), 1e-3) for module in (student.train(), discriminators)]
+    batch = ttos.collate(EXAMPLES, student)
+    return [
+        ttos.supervised_step(student, optimisers[0], batch),
+        ttos.adversarial_step(student, teachers, discriminators, *optimisers, batch),
+        ttos.kd_step(student, teachers, optimisers[0], batch),
+    ]
+
+
+def test_ttos_steps_never_leave_their_device():
+    """The meta device holds no numbers, so reading one back or mixing in a CPU tensor raises."""
+    assert all(loss.is_meta for loss in ttos_steps(torch.device("meta")))
+
+
+TTOS_STAGES = ["student", "teacher_dp", "teacher_kb", "ttos"]
+TINY_TTOS = """--embedding 8 --hidden 8 --key-size 4 --max-reply 6 --batch-size 8 --device cpu
+    --lr 0.05 --scst-lr 0.01 --gan-lr 0.05 --epochs 2 --scst-epochs 2 --gan-epochs 2""".split()
+
+
+@pytest.fixture(scope="session")
+def cafes(tmp_path_factory):
+    data.write_demo(folder := tmp_path_factory.mktemp("cafes"), size=8)
+    return folder
+
+
+def run_ttos(dataset, *flags, out="run"):
+    ttos.main([*map(str, ["--dataset", dataset, "--out", out, *TINY_TTOS, *flags])])
+    return Path(out)
+
+
+@pytest.fixture(scope="session")
+def ttos_run(cafes, tmp_path_factory):
+    """A finished, unbroken run. Tests only read it."""
+    return run_ttos(cafes, out=tmp_path_factory.mktemp("ttos"))
+
+
+def assert_same_training(first, second, stages):
+    """The same weights, bit for bit, and the same losses and dev scores on the way."""
+    for stage in stages:
+        a, b = (torch.load(run / f"{stage}.pt", weights_only=True) for run in (first, second))
+        assert same(a["best"], b["best"]) and a["curve"] == b["curve"], stage
+
+
+def kill(monkeypatch, command, label):
+    """Run a command, and interrupt it after the first step of the epoch whose progress line starts with `label`."""
+    update = common.Progress.update
+
+    def dying(self, *step):
+        if self.label.startswith(label):
+            raise KeyboardInterrupt
+        update(self, *step)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
+        patch.setattr(common.Progress, "update", dying)
+        command()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def test_ttos_run_folder(ttos_run, cafes):
+    results = read(ttos_run / "results.json")
+    assert results["config"]["hidden"] == 8 and "from" in results["config"]
+    assert results["data"]["db.csv"] == {"blob": data.blob_id((cafes / "db.csv").read_bytes()), "pinned": False}
+    assert {"device", "versions", "seconds"} <= results.keys()
+    assert results["speed"].keys() == {"supervised", "scst", "adversarial", "decode"}
+    assert {system: set(scores) for system, scores in results["scores"].items()} == dict.fromkeys(
+        TTOS_STAGES, {"bleu", "f1_word", "f1_micro", "f1_macro"}
+    )
+    model = common.load_file(ttos_run / "model.pt")
+    net = ttos.Network(common.Vocabulary(model["words"]), ttos.read_settings(TINY_TTOS)).eval()
+    net.load_state_dict(model["weights"])
+    replies = ttos.respond(net, ttos.make_examples(data.load_corpus(str(cafes)).splits["test"], net.vocabulary))
+    assert (ttos_run / "predictions.txt").read_text().splitlines() == [*map(" ".join, replies)]
+
+
+@pytest.mark.parametrize("stage", TTOS_STAGES)
+def test_ttos_killed_in_any_stage_ends_like_an_unbroken_run(stage, ttos_run, cafes, monkeypatch, capsys):
+    kill(monkeypatch, lambda: run_ttos(cafes), f"{stage} 2/")
+    capsys.readouterr()
+    run = run_ttos(cafes)
+    assert capsys.readouterr().err.startswith(f"{stage} 2/")
+    assert_same_training(run, ttos_run, TTOS_STAGES)
+    assert read(run / "results.json")["scores"] == read(ttos_run / "results.json")["scores"]
+
+
+def test_a_complete_run_is_printed_again_untouched(ttos_run, cafes, capsys):
+    before = contents(shutil.copytree(ttos_run, "run"))
+    capsys.readouterr()
+    assert contents(run_ttos(cafes)) == before
+    out, err = capsys.readouterr()
+    assert err == "" and all(word in out for word in [*TTOS_STAGES, "f1_word"])
+
+
+def test_other_settings_or_data_on_the_same_folder_are_refused(ttos_run, cafes, capsys):
+    before = contents(shutil.copytree(ttos_run, "run"))
+    data.write_demo(Path("other"), size=9)
+    assert "--gan-lr" in refusal(capsys, lambda argv: run_ttos(*argv), cafes, "--gan-lr", 0.5)
+    assert "dialogs.jsonl" in refusal(capsys, lambda argv: run_ttos(*argv), "other")
+    assert contents("run") == before
+
+
+@pytest.mark.parametrize("name", ["run.json", "teacher_dp.pt"])
+def test_a_damaged_file_of_a_run_is_named(name, ttos_run, cafes, capsys):
+    shutil.copytree(ttos_run, "run", ignore=shutil.ignore_patterns("results.json"))
+    write(f"run/{name}", (ttos_run / name).read_bytes()[:100])
+    assert f"{name}: damaged" in refusal(capsys, lambda argv: run_ttos(*argv), cafes)
+
+
+@pytest.mark.parametrize(
+    "flags, taken, trained",
+    [
+        ("--teachers dp", ["student", "teacher_dp"], ["ttos"]),
+        ("--teachers kb", ["student", "teacher_kb"], ["ttos"]),
+        ("--distill kd", TTOS_STAGES[:3], ["ttos"]),
+        ("--scst-epochs 1", ["student"], TTOS_STAGES[1:]),
+        ("--seed 1", [], TTOS_STAGES),
+    ],
+)
+def test_ablations_take_over_the_stages_that_match(flags, taken, trained, ttos_run, cafes, capsys):
+    run = run_ttos(cafes, "--from", ttos_run, *flags.split())
+    log = capsys.readouterr().err.splitlines()
+    assert [line.split()[0] for line in log if " 1/" in line] == trained
+    results, original = read(run / "results.json"), read(ttos_run / "results.json")
+    assert list(results["scores"]) == taken + trained
+    assert results["stages"][trained[0]]["curve"] != original["stages"][trained[0]]["curve"]
+    assert_same_training(run, ttos_run, taken)
+
+
+def benchmark_folder(name, test_word):
+    for split, word in ("train", "zorba"), ("dev", "yara"), ("test", test_word):
+        write(f"{name}/{split}.txt", f"0 cafe name {word}\n1 any cafe ?\ttry {word} now\t['{word}']\n\n" * 2)
+    return name
+
+
+def test_the_test_file_changes_no_trained_weight():
+    first, second = (run_ttos(benchmark_folder(word, word), out=f"{word}-run") for word in ("try", "xenia"))
+    assert_same_training(first, second, TTOS_STAGES)
+    assert not {"xenia", "yara"} & set(common.load_file(second / "model.pt")["words"])
+
+
+def test_vectors_start_the_embeddings_and_untrained_stages_are_reported(capsys):
+    vectors = write("vectors.txt", "cafe 1 2 3 4 5 6 7 8\nemu 8 7 6 5 4 3 2 1\n")
+    untrained = "--epochs 0 --scst-epochs 0 --gan-epochs 0".split()
+    model = common.load_file(
+        run_ttos(benchmark_folder("folder", "xenia"), "--vectors", vectors, *untrained) / "model.pt"
+    )
+    assert model["weights"]["embed.weight"][common.SPARE + model["words"].index("cafe")].tolist() == [*range(1, 9)]
+    assert capsys.readouterr().out.count("the weights that the stage started from") == 4
+
+
+def test_default_folders_differ_with_the_settings():
+    commands = ["", "--seed 1", "--seed 2", "--teachers dp", "--dataset incar"]
+    folders = {Path(ttos.read_settings(command.split()).out) for command in commands}
+    assert len(folders) == len(commands) and {folder.parent for folder in folders} == {Path("runs")}
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        ("--dataset nowhere", "nowhere"),
+        ("--dataset .", "db.csv"),
+        ("--teachers none", "--teachers"),
+        ("--hidden many", "--hidden"),
+        ("--batch-size 0", "--batch-size"),
+        ("--lr nan", "--lr"),
+        ("--colour red", "--colour"),
+        ("--vectors absent.txt", "absent.txt"),
+        ("--vectors own/db.csv", "db.csv:1"),
+        ("--from own", "not a run folder"),
+        ("--out own", "neither empty nor a run folder"),
+        ("--device cuda", "no CUDA device"),
+    ],
+)
+def test_ttos_mistakes_exit_2_with_one_line(flags, cause, capsys, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert cause in refusal(capsys, ttos.main, "--dataset", own_folder(), *TINY_TTOS, *flags.split())
+    assert not Path("runs").exists()
+
+
+def test_ttos_learns_the_demo_and_names_entities_it_never_saw():
+    splits = data.load_corpus("demo").splits
+    seen = {word for dialog in splits["train"] for t in dialog.turns for word in itertools.chain(t.reply, *t.kb)}
+    unseen = [entity not in seen for dialog in splits["test"] for turn in dialog.turns for entity in turn.entities]
+    assert metrics.mean(unseen) > 0.3
+    ttos.main(["--dataset", "demo", "--out", "run"])
+    assert read("run/results.json")["scores"]["ttos"]["f1_micro"] >= 90
