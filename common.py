@@ -30,7 +30,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 Item = TypeVar("Item")
-Tensors = TypeVar("Tensors", bound=tuple)  # a NamedTuple of batch-first tensors
 
 # ----------------------------------------------------------------------------------------------------------- words
 
@@ -135,7 +134,10 @@ def shuffled_batches(
 
 
 def map_batches(
-    function: Callable[[list[Item]], Sequence[Any]], items: Sequence[Item], size: int, lengths: Callable[[Item], Sequence[float]]
+    function: Callable[[list[Item]], Sequence[Any]],
+    items: Sequence[Item],
+    size: int,
+    lengths: Callable[[Item], Sequence[float]],
 ) -> list[Any]:
     """One result an item, in the items' order, from a function that works on a batch."""
     results: dict[int, Any] = {}
@@ -206,7 +208,11 @@ class BiGRU(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """(B, S, I), (B, S) -> states (B, S, 2H), which mean nothing at padding, and both final states (B, 2H)."""
         (B, S), device = mask.shape, x.device
-        b, s, d = torch.arange(B, device=device)[:, None], torch.arange(S, device=device), torch.arange(2, device=device)
+        b, s, d = (
+            torch.arange(B, device=device)[:, None],
+            torch.arange(S, device=device),
+            torch.arange(2, device=device),
+        )
         last = (mask.sum(1, keepdim=True) - 1).clamp(min=0)  # (B, 1)
         # when[b, s, d]: the step at which direction d reads position s, and equally the position read at step s.
         when = torch.stack([s.expand(B, S), torch.where(mask, last - s, s)], -1)
@@ -268,9 +274,9 @@ Step = Callable[[Tensor, Any, Any], tuple[Tensor, Any]]
 
 
 def select(tensors: Any, rows: Tensor) -> Any:
-    """Some rows of a tensor, or of each tensor in a NamedTuple."""
+    """Some rows of a tensor, or of each tensor in nested tuples, named or not."""
     if isinstance(tensors, tuple):
-        return type(tensors)(*(select(tensor, rows) for tensor in tensors))
+        return getattr(tensors, "_make", tuple)(select(tensor, rows) for tensor in tensors)
     return tensors.index_select(0, rows) if isinstance(tensors, Tensor) else tensors
 
 
@@ -338,7 +344,9 @@ class RunError(Exception):
     """A run that cannot start or go on, for a reason that the user can mend."""
 
 
-def flag(default: Any, help: str, choices: Sequence[Any] | None = None, least: float = 0, most: float = math.inf) -> Any:
+def flag(
+    default: Any, help: str, choices: Sequence[Any] | None = None, least: float = 0, most: float = math.inf
+) -> Any:
     """A field of a settings dataclass. Each becomes a flag; a number must lie between `least` and `most`."""
     return dataclasses.field(default=default, metadata={"help": help, "choices": choices, "range": (least, most)})
 
@@ -441,7 +449,9 @@ def load_file(path: Path) -> dict[str, Any]:
     """A checkpoint or a JSON file of a run folder."""
     content = path.read_bytes()
     try:
-        saved = json.loads(content) if path.suffix == ".json" else torch.load(io.BytesIO(content), "cpu", weights_only=True)
+        saved = (
+            json.loads(content) if path.suffix == ".json" else torch.load(io.BytesIO(content), "cpu", weights_only=True)
+        )
         version = saved["format"]
     except Exception:  # torch reports damage by half a dozen kinds of exception
         raise RunError(f"{path}: damaged, or not written by this program") from None
@@ -621,6 +631,16 @@ class Progress:
     def pace(self) -> str:
         left = round((self.steps + self.later - len(self.losses)) * self.seconds() / len(self.losses))
         return f"{self.turns / self.seconds():.0f} turns/s  {left // 60}:{left % 60:02} left"
+
+
+def print_caveats(results: dict[str, Any], stand_ins: Sequence[str]) -> None:
+    """What a reader of the scores must know, and where the run is."""
+    for name, stage in results["stages"].items():
+        if stage["best_epoch"] == 0:
+            print(f"{name}: no epoch did better on dev, so these are the weights that the stage started from.")
+    if stand_ins:
+        print(f"Not the published file: {', '.join(stand_ins)}.")
+    print(f"The run is in {results['config']['out']}")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

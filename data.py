@@ -2,7 +2,7 @@
 
     python data.py demo DIR     writes the demo in the own-data form, as a template
 
-TTOS reads a `Corpus` (`load_corpus`) and DAST reads `Domain`s (`load_domain`); both are made of `Dialog`s.
+TTOS reads a `Corpus` (`load_corpus`) and DAST reads `Domain`s (`load_domains`); both are made of `Dialog`s.
 Formats, sources and credits are in docs/data.md.
 """
 
@@ -10,7 +10,9 @@ from __future__ import annotations
 
 import argparse
 import ast
+import bisect
 import csv
+import functools
 import gzip
 import hashlib
 import heapq
@@ -24,8 +26,10 @@ import sys
 import tempfile
 import unicodedata
 import urllib.request
+import zipfile
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +37,7 @@ from typing import Any
 
 Tokens = list[str]
 State = dict[str, str]  # slot -> value
+Act = tuple[str, str, str]  # (domain, act, slot or "none")
 Row = dict[str, str]  # column -> cell
 Files = dict[str, dict[str, Any]]  # file name -> {"blob": its git blob id, "pinned": is it the published file?}
 
@@ -48,7 +53,7 @@ class Turn:
     kb: list[Tokens] = field(default_factory=list)  # TTOS: the visible KB lines; a line's last token is its value
     entities: Tokens = field(default_factory=list)  # TTOS: the reply's gold entities
     state: State = field(default_factory=dict)  # DAST: the belief after the user has spoken
-    acts: list[tuple[str, str, str]] = field(default_factory=list)  # DAST: (domain, act, slot or "none")
+    acts: list[Act] = field(default_factory=list)  # DAST: what the reply does
     booked: bool = True  # scoring only: may a booking reference be given here?
     small_talk: bool = False  # scoring only: the paper's Inform rule skips this turn
 
@@ -174,14 +179,26 @@ def stand_ins(files: Files) -> list[str]:
     return [name for name, file in files.items() if name in PINS and not file["pinned"]]
 
 
-def read_vectors(path: Path, words: Collection[str], width: int) -> dict[str, list[float]]:
-    """The vectors of `words` alone, from word2vec or GloVe text, gzipped or not."""
+def check_vectors(name: str, width: int, files: Files) -> None:
+    """Fetch and record what --vectors names, and refuse another width before any training."""
+    if name != "none":
+        fetch(GLOVE, files) if name == "glove" else record(Path(name), files, "vectors")
+        read_vectors(name, (), width)
+
+
+def read_vectors(name: str, words: Collection[str], width: int) -> dict[str, list[float]]:
+    """The vectors of `words` alone. `name` is "none", "glove", or a file of word2vec or GloVe text, gzipped or not."""
+    if name == "none":
+        return {}
+    path = data_folder() / GLOVE if name == "glove" else Path(name)
     vectors: dict[str, list[float]] = {}
     number = 0
     try:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as lines:
             for number, line in enumerate(lines, 1):
                 word, _, rest = line.partition(" ")
+                if len(vectors) == len(words) and number > 2:
+                    break
                 if word not in words and number > 2:  # the first lines are always parsed, to check the width
                     continue
                 vector = [float(x) for x in rest.split()]
@@ -475,7 +492,480 @@ def own_corpus(folder: Path) -> Corpus:
     return Corpus(splits, entities, files, database.rows)
 
 
-# @@DAST@@
+# ------------------------------------------------------------------------------------------------- DAST: a domain
+
+
+def minutes(time: str) -> int:
+    """HH:MM as minutes. Anything else is 0, as in the standard MultiWOZ scorer."""
+    return int(time[:2]) * 60 + int(time[3:5]) if re.match(r"\d\d:\d\d", time) else 0
+
+
+# How a cell is compared with a wanted value, where equality is not the rule.
+COMPARISONS: dict[str, Callable[[str, str], bool]] = {
+    "no earlier": lambda cell, value: minutes(cell) >= minutes(value),
+    "no later": lambda cell, value: minutes(cell) <= minutes(value),
+    "part": lambda cell, value: bool(cell) and (value in cell or cell in value),
+    "or unknown": lambda cell, value: cell in (value, "?"),
+}
+
+
+def plain_state(state: dict[str, Any]) -> State:
+    return {as_token(slot): canonical(str(value)) for slot, value in state.items()}
+
+
+@dataclass
+class Domain:
+    """One task, from any corpus: its delexicalised dialogs and its database."""
+
+    name: str
+    dialogs: list[Dialog]
+    database: Database
+    slots: list[str]  # what a state can hold
+    offers: list[str]  # a reply with the placeholder of one of these offers an entity
+    searchable: dict[str, str]  # the slots that a search reads -> "equal", or one of COMPARISONS
+    files: Files
+    bins: tuple[int, int, int] = (0, 1, 3)  # the match vector tells 0, 1, 2-3 and 4+ matches apart
+    synonyms: dict[tuple[str, str], str] = field(default_factory=dict)  # (slot, a user's wording) -> the database's
+    respell: Callable[[dict[str, Any]], State] = plain_state  # another system's state, in this corpus's spelling
+    identity: str = ""  # rows that agree in this column are one entity (train ids repeat)
+    cache: dict[tuple[str, str], set[int]] = field(default_factory=dict, repr=False)
+
+    def matching(self, slot: str, value: str) -> set[int]:
+        cells, value = self.database.index[slot], self.synonyms.get((slot, value), value)
+        if self.searchable[slot] == "equal":
+            return cells.get(value, set())
+        if (slot, value) not in self.cache:
+            fits = COMPARISONS[self.searchable[slot]]
+            self.cache[slot, value] = set().union(*(rows for cell, rows in cells.items() if fits(cell, value)))
+        return self.cache[slot, value]
+
+    def find(self, state: State, strict: bool = False) -> set[int]:
+        """The rows that fit a state. Unless `strict`, a known name settles the search and an unknown one is ignored."""
+        wanted = {slot: value for slot, value in state.items() if slot in self.searchable and value != DONTCARE}
+        if not strict and "name" in wanted and (named := self.database.index["name"].get(wanted.pop("name"))):
+            return named
+        results = sorted((self.matching(slot, value) for slot, value in wanted.items()), key=len)
+        return results[0].intersection(*results[1:]) if results else set(range(len(self.database.rows)))
+
+    def entities(self, state: State, strict: bool) -> set:
+        return {self.database.rows[number].get(self.identity, number) for number in self.find(state, strict)}
+
+    def match_vector(self, state: State) -> list[float]:
+        """m_t: one-hot over the number of matches. All zeros when there is nothing to search, or to search for."""
+        bucket = bisect.bisect_left(self.bins, len(self.find(state))) if state and self.offers else None
+        return [float(i == bucket) for i in range(len(self.bins) + 1)]
+
+    def schema_words(self) -> Tokens:
+        """The tokens that one can know of a domain before reading any of its dialogs."""
+        return [f"[{self.name}]", *self.slots, *map(placeholder, dict.fromkeys([*self.offers, *self.searchable]))]
+
+
+def belief_span(domain: str, state: State) -> Tokens:
+    """B_t, such as: [restaurant] food thai pricerange cheap"""
+    return [f"[{domain}]", *(token for slot, value in state.items() for token in (slot, *value.split()))]
+
+
+def parse_belief(span: Tokens, slots: Collection[str]) -> dict[str, State]:
+    """A generated B_t as {domain: state}. A value runs to the next slot or bracketed token."""
+    words: dict[tuple[str, str], Tokens] = {}
+    domain, value = "", Tokens()
+    for token in span:
+        if len(token) > 2 and token.startswith("["):
+            domain, value = token[1:-1], []
+        elif token in slots:
+            value = words[domain, token] = []
+        else:
+            value.append(token)
+    states: dict[str, State] = {}
+    for (domain, slot), value in words.items():
+        if domain and value:
+            states.setdefault(domain, {})[slot] = " ".join(value)
+    return states
+
+
+def act_span(acts: Iterable[Act]) -> Tokens:
+    """A_t, such as: [restaurant] (inform) choice (request) area"""
+    span, last = [], ("", "")
+    for domain, act, slot in acts:
+        span += (
+            [f"[{domain}]"] * (domain != last[0]) + [f"({act})"] * ((domain, act) != last) + [slot] * (slot != "none")
+        )
+        last = domain, act
+    return span
+
+
+def parse_acts(span: Tokens) -> list[Act]:
+    slots: dict[tuple[str, str], Tokens] = {}
+    domain, current = "", Tokens()
+    for token in span:
+        if len(token) > 2 and token.startswith("["):
+            domain, current = token[1:-1], []
+        elif len(token) > 2 and token.startswith("("):
+            current = slots.setdefault((domain, token[1:-1]), [])
+        else:
+            current.append(token)
+    return [(domain, act, slot) for (domain, act), some in slots.items() for slot in dict.fromkeys(some or ["none"])]
+
+
+def own_domain(folder: Path) -> Domain:
+    """A user's folder. What a dialog leaves out (acts, goal) is derived from its replies and its last state."""
+    name, files = as_token(folder.resolve().name), Files()
+    database, dialogs = read_folder(folder, files)
+    columns, entity = database.columns, database.columns[0]
+    delexicaliser = Phrases({value: placeholder(column) for value, column in database.values().items()})
+    if not any(turn.state for dialog, _ in dialogs for turn in dialog.turns):
+        raise InputError(f'{folder / "dialogs.jsonl"}: DAST learns from each turn\'s "state", and no turn has one')
+    for dialog, raw in dialogs:
+        dialog.domain, where, given = name, raw["where"], Tokens()
+        for turn, raw_turn in zip(dialog.turns, raw["turns"]):
+            turn.reply = delexicaliser.replace(turn.reply)
+            mentioned = placeholders(" ".join(turn.reply))
+            given += mentioned
+            for act in expect(raw_turn.get("acts", mentioned), list, where, '"acts" like ["request area", "bye"]'):
+                words = ["inform", as_token(str(act))] if as_token(str(act)) in columns else tokenise(str(act))
+                turn.acts += [(name, verb, "_".join(words[1:]) or "none") for verb in words[:1]]
+            turn.acts = list(dict.fromkeys(turn.acts))
+        goal = with_keys(raw.get("goal", {}), where, 'a goal like {"state": {"area": "north"}, "requests": ["phone"]}')
+        if stray := goal.keys() - {"state", "requests"}:
+            raise InputError(f"{where}: a goal has no key '{min(stray)}'; choose from state, requests")
+        state = read_state(goal["state"], columns, where) if "state" in goal else dialog.turns[-1].state
+        requests = goal.get("requests", [column for column in columns[1:] if column in given and column not in state])
+        asked = dict.fromkeys(map(str, expect(requests, list, where, '"requests" to be a list of columns')), "?")
+        offer = "required" if entity in given and entity not in state else "none"
+        dialog.goal = Goal(state, list(read_state(asked, columns, where)), offer)
+    files = {f"{name}/{file}": facts for file, facts in files.items()}
+    return Domain(name, [d for d, _ in dialogs], database, columns, [entity], dict.fromkeys(columns, "equal"), files)
+
+
+# ------------------------------------------------------------------------------------------------- DAST: MultiWOZ
+
+MULTIWOZ = ("attraction", "restaurant", "train", "hotel", "taxi", "police", "hospital")
+MULTIWOZ_SEARCH = {
+    "name": "part", "food": "part", "departure": "part", "destination": "part", "leave": "no earlier", "arrive": "no later",
+    "area": "or unknown", "pricerange": "or unknown", "type": "or unknown", "stars": "equal", "parking": "equal",
+    "internet": "equal", "day": "equal", "department": "equal",
+}  # fmt: skip
+MULTIWOZ_SLOT_NAMES = {
+    "leaveat": "leave", "arriveby": "arrive", "trainid": "id", "duration": "time", "entrancefee": "price", "fee": "price",
+    "ticket": "price", "addr": "address", "post": "postcode", "ref": "reference", "depart": "departure", "dest": "destination",
+}  # fmt: skip
+MULTIWOZ_SPELLINGS = Phrases(
+    {word: str(number) for number, word in enumerate("two three four five six seven eight nine ten".split(), 2)}
+    | {"zero": "0", "center": "centre", "guesthouse": "guest house", "guesthouses": "guest houses"}
+    | {"swimmingpool": "swimming pool", "concerthall": "concert hall", "night club": "nightclub", "theater": "theatre"}
+    | {"mutliple": "multiple", "b & b": "bed and breakfast"}
+)
+MULTIWOZ_FORMATS = [  # the same, by pattern; the corpus comes with spaces around its punctuation
+    (re.compile(r"\bc \. b (\d+) , (\d+) (\w) \. (\w)\b"), r"cb\1\2\3\4"),
+    (re.compile(r"\b(0\d{4}) (?:- )?(\d{3}) ?(?:- )?(\d{3})\b"), r"\1\2\3"),
+    (re.compile(r"\bone(?= (?:- )?(?:star|night|day|person|people|ticket|seat))"), "1"),
+    (re.compile(r"(?<![\d:.])(\d:\d\d)\b"), r"0\1"),
+]
+CLOCK_12 = re.compile(r"(?<![\d:.])(0?\d|1[0-2])(:\d\d)? ?([ap])(?:m| \. m)\b")
+MULTIWOZ_CODES = [  # values that their form gives away
+    ("id", r"tr ?\d{4}"),
+    ("phone", r"\d{10,12}"),
+    ("postcode", r"(?:cb|pe)\d{1,2} ?\d[a-z]{2}|cb\w{3,5}"),
+    ("reference", r"(?=\w*\d)(?=\w*[a-z])[a-z\d]{8}"),
+]
+MULTIWOZ_NUMBERS = [  # values that their neighbours give away, tried once the database's phrases are gone
+    ("price", r"\d+(?:\.\d+)? ?(?:pounds?|gbp)|\d+\.\d\d"),
+    ("time", r"\d+ (?:minutes?|mins?)"),
+    ("stars", r"\d(?= (?:- )?stars?)|(?<=rating of )\d"),
+    ("people", r"\d+(?= (?:people|persons?|tickets?|seats?|guests?|adults?))"),
+    ("stay", r"\d+(?= (?:- )?(?:nights?|days?))"),
+    ("people", r"(?<= for )\d+|(?<=party of )\d+"),
+    ("choice", r"\d{1,4}"),
+]
+WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
+STARTS, ENDS = re.compile(r"from|leav|depart|pick"), re.compile(r"to$|arriv|into$|by$|get")
+
+
+def multiwoz_slot(name: str) -> str:
+    name = name.lower().replace(" ", "")
+    return MULTIWOZ_SLOT_NAMES.get(name, name)
+
+
+@functools.lru_cache(maxsize=50_000)
+def multiwoz_text(text: str) -> str:
+    """One spelling for text, states, goals and databases."""
+    text = " ".join(MULTIWOZ_SPELLINGS.replace(tokenise(text)))
+    if re.fullmatch(r"do ?n ?'?t care", text):
+        return DONTCARE
+    text = CLOCK_12.sub(lambda m: f"{int(m[1]) % 12 + 12 * (m[3] == 'p'):02}{m[2] or ':00'}", text)
+    for pattern, replacement in MULTIWOZ_FORMATS:
+        text = pattern.sub(replacement, text)
+    return text
+
+
+def multiwoz_state(values: dict[str, Any]) -> State:
+    state = {multiwoz_slot(slot): multiwoz_text(value) for slot, value in values.items() if isinstance(value, str)}
+    return {slot: value for slot, value in state.items() if value not in ("", "not mentioned", "no mentioned")}
+
+
+def multiwoz_phrases(domain: str, files: Files) -> tuple[list[Row], dict[str, str]]:
+    """A domain's rows, and the phrases that its replies may hold, each with its slot."""
+    table, phrases = read_json(fetch(f"multiwoz/{domain}_db.json", files)), dict.fromkeys(WEEKDAYS, "day")
+    if domain == "taxi":
+        colours, makes = table[0]["taxi_colors"] + ["gray"], table[0]["taxi_types"]
+        return [], dict.fromkeys(makes + [f"{colour} {make}" for colour in colours for make in makes], "car")
+    rows = [multiwoz_state({column: str(cell) for column, cell in row.items()}) for row in table]
+    for slot in "area pricerange type food department destination address name".split():
+        for value in sorted({row[slot] for row in rows if slot in row} - {"?", "restaurant"}):
+            phrases[value] = slot
+            short = re.sub(r"^the | (?:city centre|chesterton|cherry hinton|fen ditton)$", "", value)
+            if slot == "name":
+                short = re.sub(r" (?:guest house|bed and breakfast|hotel|restaurant)$", "", short)
+            if slot in ("name", "address") and len(short) > 4 and short not in ("place", "junction", "bridge"):
+                for alias in (
+                    short,
+                    value.removeprefix("the "),
+                    value.replace(" 's", "s"),
+                    value.replace("s ", " 's ", 1),
+                ):
+                    phrases.setdefault(alias, slot)
+    phrases |= {"moderately": "pricerange", "inexpensive": "pricerange"}
+    if domain == "hospital":  # its table lists departments alone
+        phrases |= {"addenbrookes hospital": "name", "addenbrookes": "name"}
+        phrases |= {f"hills {road}{town}": "address" for road in ("rd", "road") for town in ("", " , cambridge")}
+    if domain == "police":
+        phrases |= {"parkside": "address"}
+    return rows, phrases
+
+
+def delexicalise(text: str, phrases: Sequence[Phrases], travel: bool = False) -> Tokens:
+    """A MultiWOZ reply with placeholders for its values, found without spans: codes, then phrases, then numbers."""
+
+    def replace(text: str, patterns: list[tuple[str, str]]) -> str:
+        for slot, pattern in patterns:
+            text = re.sub(rf"(?<!\S)(?:{pattern})(?!\S)", placeholder(slot), text)
+        return text
+
+    tokens = replace(multiwoz_text(text), MULTIWOZ_CODES).split()
+    for table in phrases:
+        tokens = table.replace(tokens)
+    tokens = replace(" ".join(tokens), MULTIWOZ_NUMBERS).split()
+    starting = False  # on a journey, the latest cue ("from", "arrives") says which end a place or time belongs to
+    for i, token in enumerate(tokens):
+        starting = bool(STARTS.match(token)) or (starting and not ENDS.match(token))
+        if re.fullmatch(r"\d\d:\d\d", token):
+            tokens[i] = placeholder(("leave" if starting else "arrive") if travel else "time")
+        elif token == placeholder("destination") and starting:
+            tokens[i] = placeholder("departure")
+    return tokens
+
+
+def multiwoz_acts(labels: Any, domain: str) -> list[Act]:
+    """Act labels in one order, without values. Booking acts join the dialog's domain."""
+    acts = []
+    for label, pairs in labels.items() if isinstance(labels, dict) else ():
+        topic, act = label.lower().split("-")
+        if topic == "booking":
+            topic, act = domain, {"inform": "offerbook", "book": "offerbooked"}.get(act, act)
+        slots = {multiwoz_slot(slot) for slot, _ in pairs} - {"none"}
+        acts += [(topic, act, slot) for slot in slots or ["none"]]
+    late = ("request", "offerbook", "reqmore", "bye")
+    return sorted(set(acts), key=lambda a: (a[1] != "greet", a[0] == "general", a[0], a[1] in late, a[1], a[2]))
+
+
+def multiwoz_dialog(name: str, raw: dict[str, Any], domain: str, phrases: Phrases) -> Dialog:
+    users, systems = raw["log"][::2], raw["log"][1::2]
+    tracked = [entry["metadata"].get(domain, {"semi": {}, "book": {}}) for entry in systems]
+    own = {
+        multiwoz_text(b["reference"]): "reference"
+        for t in tracked
+        for b in t["book"].get("booked", [])
+        if "reference" in b
+    }
+    turns, state = [], State()
+    for user, system, slots in zip(users, systems, tracked):
+        previous, state = state, state | multiwoz_state(slots["semi"]) | multiwoz_state(slots["book"])
+        for slot, kind in ("food", "food"), ("departure", "destination"), ("destination", "destination"):
+            if len(state.get(slot, "")) > 3:  # a user may ask for what the database lacks
+                own[state[slot]] = kind
+        own_phrases = Phrases({value: placeholder(slot) for value, slot in own.items() if value not in phrases.table})
+        reply = delexicalise(system["text"], [phrases, own_phrases], travel=domain in ("train", "taxi"))
+        acts = multiwoz_acts(system["dialog_act"], domain)
+        small_talk = state == previous and {topic for topic, _, _ in acts} == {"general"}
+        user_words, booked = multiwoz_text(user["text"]).split(), bool(slots["book"].get("booked"))
+        turns.append(Turn(user_words, reply, state=state, acts=acts, booked=booked, small_talk=small_talk))
+    goal = raw["goal"][domain]
+    constraints = multiwoz_state(goal.get("info", {}))
+    requests = [
+        slot for slot in map(multiwoz_slot, goal.get("reqt", [])) if slot in ("phone", "address", "postcode", "id")
+    ]
+    if "name" in constraints or domain in ("taxi", "police", "hospital"):
+        offer = "none"
+    else:
+        offer = "optional" if domain == "train" and "id" not in requests else "required"
+    return Dialog(name, domain, turns, Goal(constraints, requests + ["reference"] * ("book" in goal), offer))
+
+
+def read_multiwoz(names: Collection[str], ids: Collection[str] | None = None) -> list[Domain]:
+    """The single-domain dialogs of some domains, or only those with the given ids."""
+    corpus_file = Files()
+    path = fetch(MULTIWOZ_ZIP, corpus_file)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            corpus = parse_json(archive.read(Path(MULTIWOZ_ZIP).stem).decode(), path)
+    except (zipfile.BadZipFile, zlib.error, KeyError) as error:
+        raise InputError(f"{path}: not the MultiWOZ archive ({error})") from None
+    corpus = {dialog_id(name): raw for name, raw in corpus.items() if ids is None or dialog_id(name) in ids}
+    domains = []
+    for name in names:
+        files = dict(corpus_file)
+        rows, slots = multiwoz_phrases(name, files)
+        database, phrases = Database(rows), Phrases({value: placeholder(slot) for value, slot in slots.items()})
+        mine = {key: raw for key, raw in corpus.items() if [d for d in MULTIWOZ if raw["goal"].get(d)] == [name]}
+        domain = Domain(
+            name,
+            [multiwoz_dialog(key, raw, name, phrases) for key, raw in sorted(mine.items())],
+            database,
+            slots=[*MULTIWOZ_SEARCH, "people", "stay", "time"],
+            offers={"train": ["id"], "taxi": [], "police": [], "hospital": []}.get(name, ["name"]),
+            searchable={slot: rule for slot, rule in MULTIWOZ_SEARCH.items() if slot in database.columns},
+            files=files,
+            bins=(0, 5, 10) if name == "train" else (0, 1, 3),
+            respell=multiwoz_state,
+            identity="id",
+        )
+        domains.append(domain)
+    return domains
+
+
+def dialog_id(name: str) -> str:
+    return name.strip().lower().removesuffix(".json")
+
+
+# -------------------------------------------------------------------------------------------- DAST: Schema-Guided
+
+SGD = {  # service -> (the training shards that hold it, the slots that name its entities)
+    "Banks_1": ((32, 39, 40), ["balance"]),
+    "Buses_1": ((25, 26, 27, 28), ["leaving_time"]),
+    "Homes_1": ((30, 31, 32, 34, 35), ["property_name"]),
+    "Hotels_2": ((26, 34, 43), ["address"]),
+    "Media_1": ((2, 3, 20, 21, 43), ["title"]),
+    "Movies_1": ((12, 13, 14, 43), ["movie_name", "theater_name"]),
+    "Music_2": ((5, 6, 7), ["song_name"]),
+    "Restaurants_1": ((1, 2, 3, 4, 43), ["restaurant_name"]),
+    "Events_1": ((8, 11, 14, 15), ["event_name"]),
+    "Flights_2": ((15, 16, 19, 21, 22, 25), ["outbound_departure_time"]),
+    "RentalCars_1": ((23,), ["car_name"]),
+    "Services_1": ((29, 30, 33, 36), ["stylist_name"]),
+}
+SGD_SOURCES, SGD_TARGETS = list(SGD)[:7], list(SGD)[7:]
+
+
+def sgd_shard(number: int, files: Files) -> list[dict[str, Any]]:
+    return read_json(fetch(f"sgd/dialogues_{number:03}.json", files))
+
+
+def sgd_reply(text: str, frame: dict[str, Any]) -> Tokens:
+    """Placeholders for the annotated spans (the longer wins an overlap), then for the acts' other values."""
+    spans: list[dict[str, Any]] = []
+    for span in sorted(frame["slots"], key=lambda span: span["start"] - span["exclusive_end"]):
+        if all(span["exclusive_end"] <= other["start"] or other["exclusive_end"] <= span["start"] for other in spans):
+            spans.append(span)
+    tokens, end = Tokens(), 0
+    for span in sorted(spans, key=lambda span: span["start"]):
+        tokens += [*tokenise(text[end : span["start"]]), placeholder(span["slot"])]
+        end = span["exclusive_end"]
+    values = {canonical(value): act["slot"] for act in frame["actions"] for value in act["values"]}
+    table = {value: placeholder(slot) for value, slot in values.items() if value not in YES_NO and slot != "intent"}
+    return Phrases(table).replace(tokens + tokenise(text[end:]))
+
+
+def read_sgd(service: str) -> Domain:
+    """A service's single-service dialogs. Its database is the pool of everything that its searches returned."""
+    files, name, (shards, offers) = Files(), service.lower(), SGD[service]
+    schema = next(s for s in read_json(fetch("sgd/schema.json", files)) if s["service_name"] == service)
+    searches = {
+        i["name"]: [*i["required_slots"], *i["optional_slots"]] for i in schema["intents"] if not i["is_transactional"]
+    }
+    free_text = {slot["name"] for slot in schema["slots"] if not slot["is_categorical"]}
+    dialogs, pool, wordings = [], {}, defaultdict[tuple[str, str], Counter[str]](Counter)
+    for raw in (raw for shard in shards for raw in sgd_shard(shard, files) if raw["services"] == [service]):
+        turns, goal = [], Goal(offer="none")
+        for user, system in zip(raw["turns"][::2], raw["turns"][1::2]):
+            heard, said = user["frames"][0], system["frames"][0]
+            for act in heard["actions"] + said["actions"]:
+                for value, spelling in zip(act["values"], act["canonical_values"]):
+                    wordings[act["slot"], canonical(value)][canonical(spelling)] += 1
+            call = said.get("service_call")
+            if call and call["method"] in searches and said["service_results"]:
+                pool |= {tuple(row.items()): row for row in said["service_results"]}
+                goal.constraints = {slot: canonical(value) for slot, value in call["parameters"].items()}
+                goal.offer, goal.search = "required", (len(turns), searches[call["method"]])
+            informed = free_text & {act["slot"] for act in said["actions"] if act["act"] == "INFORM"}
+            goal.requests += [s for s in heard["state"]["requested_slots"] if s in informed and s not in goal.requests]
+            state = {slot: canonical(values[0]) for slot, values in sorted(heard["state"]["slot_values"].items())}
+            acts = list(dict.fromkeys((name, act["act"].lower(), act["slot"] or "none") for act in said["actions"]))
+            turns.append(
+                Turn(tokenise(user["utterance"]), sgd_reply(system["utterance"], said), state=state, acts=acts)
+            )
+        dialogs.append(Dialog(raw["dialogue_id"], name, turns, goal))
+    database = Database(list(pool.values()))
+    searchable = {slot: "equal" for slots in searches.values() for slot in slots if slot in database.columns}
+    synonyms = {wording: spellings.most_common(1)[0][0] for wording, spellings in wordings.items()}
+    return Domain(
+        name, dialogs, database, [s["name"] for s in schema["slots"]], offers, searchable, files, synonyms=synonyms
+    )
+
+
+# ------------------------------------------------------------------------------------- DAST: sources and a target
+
+
+def domain_name(name: str) -> str:
+    """A built-in domain's own spelling, in whatever case it was typed; or a folder, unchanged."""
+    known = {choice.lower(): choice for choice in [*MULTIWOZ, *SGD, "demo"]}
+    if name.lower() not in known and not Path(name).is_dir():
+        choices = ", ".join([*MULTIWOZ, *SGD_TARGETS, "demo"])
+        raise InputError(f"no domain or folder '{name}'; choose from {choices}, or give a folder")
+    return known.get(name.lower(), name)
+
+
+def default_sources(target: str) -> list[str]:
+    """The paper's: the other MultiWOZ domains, or seven Schema-Guided services. A user's folder gets all of MultiWOZ."""
+    if target == "demo":
+        return [f"demo:{domain}" for domain in DEMO_DOMAINS if domain != DEMO_TARGET]
+    return [source for source in (SGD_SOURCES if target in SGD else MULTIWOZ) if source != target]
+
+
+def load_domains(names: Sequence[str]) -> list[Domain]:
+    """MultiWOZ domains, Schema-Guided services, demo domains and users' folders, all as one kind of thing."""
+    wanted = [name for name in names if name in MULTIWOZ]
+    domains = dict(zip(wanted, read_multiwoz(wanted))) if wanted else {}
+    for name in (name for name in names if name not in MULTIWOZ):
+        if name == "demo" or name.startswith("demo:"):
+            with demo_folder(name.partition(":")[2] or DEMO_TARGET) as folder:
+                domains[name] = own_domain(folder)
+        else:
+            domains[name] = read_sgd(name) if name in SGD else own_domain(Path(name))
+    return [domains[name] for name in names]
+
+
+def files_of(domains: Iterable[Domain]) -> Files:
+    return {name: file for domain in domains for name, file in domain.files.items()}
+
+
+def domains_holding(dataset: str, ids: Collection[str]) -> list[Domain]:
+    """The domains needed to score the dialogs `ids` of multiwoz, sgd, the demo or a folder."""
+    if dataset == "multiwoz":
+        return read_multiwoz(MULTIWOZ, ids)
+    if dataset == "sgd":  # an id begins with its shard's number
+        shards = {int(name.partition("_")[0]) for name in ids if re.match(r"\d+_", name)}
+        shards &= {shard for some, _ in SGD.values() for shard in some}
+        found = {
+            s for shard in shards for raw in sgd_shard(shard, {}) if raw["dialogue_id"] in ids for s in raw["services"]
+        }
+        return [read_sgd(service) for service in SGD if service in found]
+    if dataset != "demo" and not Path(dataset).is_dir():
+        raise InputError(
+            f"no dataset or folder '{dataset}'; choose from camrest, incar, multiwoz, sgd, demo, or a folder"
+        )
+    return load_domains([dataset if dataset == "demo" else str(Path(dataset).resolve())])
+
+
 # -------------------------------------------------------------------------------------------------------- the demo
 
 DEMO_TARGET = "cafe"
@@ -486,7 +976,11 @@ DEMO_DOMAINS = {  # domain -> (its own column, that column's values)
     "school": ("subject", ["music", "art", "dance", "maths", "drama", "chess"]),
 }
 DEMO_PHRASES = {
-    "need": ["I need a {domain} for {kind}.", "Any {domain} known for {kind}?", "Find me a {domain} with {kind}, please."],
+    "need": [
+        "I need a {domain} for {kind}.",
+        "Any {domain} known for {kind}?",
+        "Find me a {domain} with {kind}, please.",
+    ],
     "ask area": ["Which part of town suits you?", "Where should the {domain} be?"],
     "area": ["In the {area}.", "The {area}, please.", "Somewhere in the {area} would be best."],
     "both": ["I want {kind} at a {domain} in the {area}.", "Is there a {domain} in the {area} for {kind}?"],
@@ -573,29 +1067,47 @@ SGD_SHARD_BLOBS = """
     040 8078866d2c8e32ae663a37b2b237a838bc2fdff2   041 5c14489d2d9ed896e9ca1240637d9593fc896c83
     042 6a3dc4a6045dd4bad09639dcdd73594e5e5072ca   043 01130d7ba35c6a87b6ddaf894e2519099d0086ce
 """.split()
-PINS = {  # file -> (its public home, its git blob id; for GloVe, its MD5)
-    "camrest/train.txt": (f"{TTOS_REPO}/data/CamRest/train.txt", "53ef9f5557a73ac1d444b689d23bd653e636d167"),
-    "camrest/dev.txt": (f"{TTOS_REPO}/data/CamRest/dev.txt", "ba1300adcc734bc742ca416bb8e74fe79690cacb"),
-    "camrest/test.txt": (f"{TTOS_REPO}/data/CamRest/test.txt", "71cbdebb075939558ab4e776f252514b534b6d31"),
-    "camrest/entities.json": (f"{TTOS_REPO}/data/CamRest/camrest676-entities.json", "cddffd68b7979f7062d8d049b45de60e6e3e843b"),
-    "incar/train.txt": (f"{TTOS_REPO}/data/KVR/train.txt", "ff3cc0ffad3af6fc1e15bdf07c2c3032652b9f57"),
-    "incar/dev.txt": (f"{TTOS_REPO}/data/KVR/dev.txt", "f98a864b870c998966e491d2ccc8659aa99f98ee"),
-    "incar/test.txt": (f"{TTOS_REPO}/data/KVR/test.txt", "a01c62533ac6c6dd6e41c36ec241e632d5e13aab"),
-    "incar/entities.json": (f"{TTOS_REPO}/data/KVR/kvret_entities.json", "7876ade8c40a51c2c460aa5573c6358b9c032803"),
-    MULTIWOZ_ZIP: (f"{DAMD_REPO}/data/multi-woz/annotated_user_da_with_span_full.json.zip", "91cf7dc9e4a60afead56534b93680104d216795a"),
-    "multiwoz/attraction_db.json": (f"{DAMD_REPO}/db/attraction_db.json", "4f5fbc75aea1cb2d41c8da641b8f7baef49f08ad"),
-    "multiwoz/hospital_db.json": (f"{DAMD_REPO}/db/hospital_db.json", "82fe62e887d95d78b05c9de5bff3208c55bff8b3"),
-    "multiwoz/hotel_db.json": (f"{DAMD_REPO}/db/hotel_db.json", "09729f1d32eef4f1fe94bac5d873ec6189302dcb"),
-    "multiwoz/police_db.json": (f"{DAMD_REPO}/db/police_db.json", "dbe208f09942f74c89cdabc8510dae457a0d905f"),
-    "multiwoz/restaurant_db.json": (f"{DAMD_REPO}/db/restaurant_db.json", "58ed562b1f87aba62d9e40fa5c909e1ff470a6f2"),
-    "multiwoz/taxi_db.json": (f"{DAMD_REPO}/db/taxi_db.json", "6e8f29a4797c17a93c4ea85363a2083996eb1d13"),
-    "multiwoz/train_db.json": (f"{DAMD_REPO}/db/train_db.json", "050d9f184809d69d32d5f2f4996905609b176b55"),
-    "sgd/schema.json": (f"{SGD_REPO}/train/schema.json", "4d5f81f28d15fbbd3d792dd14afc8e46cefb6e4b"),
-    GLOVE: (f"{GLOVE_RELEASE}/glove-wiki-gigaword-50.gz", "c289bc5d7f2f02c6dc9f2f9b67641813"),
-} | {
-    f"sgd/dialogues_{shard}.json": (f"{SGD_REPO}/train/dialogues_{shard}.json", blob)
-    for shard, blob in zip(SGD_SHARD_BLOBS[::2], SGD_SHARD_BLOBS[1::2])
-}
+PINS = (
+    {  # file -> (its public home, its git blob id; for GloVe, its MD5)
+        "camrest/train.txt": (f"{TTOS_REPO}/data/CamRest/train.txt", "53ef9f5557a73ac1d444b689d23bd653e636d167"),
+        "camrest/dev.txt": (f"{TTOS_REPO}/data/CamRest/dev.txt", "ba1300adcc734bc742ca416bb8e74fe79690cacb"),
+        "camrest/test.txt": (f"{TTOS_REPO}/data/CamRest/test.txt", "71cbdebb075939558ab4e776f252514b534b6d31"),
+        "camrest/entities.json": (
+            f"{TTOS_REPO}/data/CamRest/camrest676-entities.json",
+            "cddffd68b7979f7062d8d049b45de60e6e3e843b",
+        ),
+        "incar/train.txt": (f"{TTOS_REPO}/data/KVR/train.txt", "ff3cc0ffad3af6fc1e15bdf07c2c3032652b9f57"),
+        "incar/dev.txt": (f"{TTOS_REPO}/data/KVR/dev.txt", "f98a864b870c998966e491d2ccc8659aa99f98ee"),
+        "incar/test.txt": (f"{TTOS_REPO}/data/KVR/test.txt", "a01c62533ac6c6dd6e41c36ec241e632d5e13aab"),
+        "incar/entities.json": (
+            f"{TTOS_REPO}/data/KVR/kvret_entities.json",
+            "7876ade8c40a51c2c460aa5573c6358b9c032803",
+        ),
+        MULTIWOZ_ZIP: (
+            f"{DAMD_REPO}/data/multi-woz/annotated_user_da_with_span_full.json.zip",
+            "91cf7dc9e4a60afead56534b93680104d216795a",
+        ),
+        "multiwoz/attraction_db.json": (
+            f"{DAMD_REPO}/db/attraction_db.json",
+            "4f5fbc75aea1cb2d41c8da641b8f7baef49f08ad",
+        ),
+        "multiwoz/hospital_db.json": (f"{DAMD_REPO}/db/hospital_db.json", "82fe62e887d95d78b05c9de5bff3208c55bff8b3"),
+        "multiwoz/hotel_db.json": (f"{DAMD_REPO}/db/hotel_db.json", "09729f1d32eef4f1fe94bac5d873ec6189302dcb"),
+        "multiwoz/police_db.json": (f"{DAMD_REPO}/db/police_db.json", "dbe208f09942f74c89cdabc8510dae457a0d905f"),
+        "multiwoz/restaurant_db.json": (
+            f"{DAMD_REPO}/db/restaurant_db.json",
+            "58ed562b1f87aba62d9e40fa5c909e1ff470a6f2",
+        ),
+        "multiwoz/taxi_db.json": (f"{DAMD_REPO}/db/taxi_db.json", "6e8f29a4797c17a93c4ea85363a2083996eb1d13"),
+        "multiwoz/train_db.json": (f"{DAMD_REPO}/db/train_db.json", "050d9f184809d69d32d5f2f4996905609b176b55"),
+        "sgd/schema.json": (f"{SGD_REPO}/train/schema.json", "4d5f81f28d15fbbd3d792dd14afc8e46cefb6e4b"),
+        GLOVE: (f"{GLOVE_RELEASE}/glove-wiki-gigaword-50.gz", "c289bc5d7f2f02c6dc9f2f9b67641813"),
+    }
+    | {
+        f"sgd/dialogues_{shard}.json": (f"{SGD_REPO}/train/dialogues_{shard}.json", blob)
+        for shard, blob in zip(SGD_SHARD_BLOBS[::2], SGD_SHARD_BLOBS[1::2])
+    }
+)
 
 
 def main() -> None:

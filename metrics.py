@@ -12,11 +12,12 @@ import json
 import math
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import data
-from data import Dialog, InputError, Tokens, Turn
+from data import Dialog, Domain, InputError, State, Tokens, Turn
 
 Scores = dict[str, float]
 Counts = tuple[int, int, int]  # true positives, false positives, false negatives
@@ -108,4 +109,153 @@ def score_replies(replies: Sequence[Tokens], dialogs: Sequence[Dialog], entities
     return scores
 
 
-# @@DAST@@
+# ---------------------------------------------------------------------------------------------- Inform and Success
+
+# One turn of a DAST system: {"response": text, "state": {domain: {slot: value}}, "acts": [[domain, act, slot]]}.
+Prediction = dict[str, Any]
+
+
+def active_turns(states: Sequence[dict[str, State]], domain: str, at_start: bool) -> list[bool]:
+    """The standard scorer counts a turn only while its guess of the active domain, from the states, is the goal's."""
+    active, previous, changed_before, counts = domain if at_start else None, dict[str, State](), list[str](), []
+    for state in states:
+        changed = [name for name, slots in state.items() if slots.items() - previous.get(name, {}).items()]
+        if changed and active not in changed:
+            active = max(changed, key=lambda name: len(state[name]))
+        elif not changed and len(changed_before) > 1:
+            active = next((name for name in changed_before if name in state and name != active), active)
+        previous, changed_before = state, changed
+        counts.append(active == domain)
+    return counts
+
+
+def inform_success(
+    predictions: Sequence[Prediction], dialog: Dialog, domain: Domain, strict: bool
+) -> tuple[bool, bool]:
+    """Was a fitting entity offered (Inform), and was every request answered too (Success)?
+
+    By the paper's rule an offer fits if it overlaps the goal's entities; by the strict rule, if it lies within them.
+    """
+    goal, states = dialog.goal, [prediction["state"] for prediction in predictions]
+    if strict and not goal.search:
+        counts = active_turns(states, domain.name, at_start=not goal.constraints)
+    else:
+        counts = [not turn.small_talk for turn in dialog.turns]
+    first, slots = goal.search or (0, domain.searchable)
+    offers, provided = list[set](), set[str]()
+    for t, (prediction, turn) in enumerate(zip(predictions, dialog.turns, strict=True)):
+        mentioned = set(data.placeholders(prediction["response"])) if counts[t] else set()
+        provided |= mentioned if turn.booked else mentioned - {"reference"}
+        if t >= first and mentioned & set(domain.offers):
+            state = {slot: value for slot, value in states[t].get(domain.name, {}).items() if slot in slots}
+            offers.append(domain.entities(state, strict) if domain.name in states[t] else set())
+    if not goal.search:  # MultiWOZ judges one offer; Schema-Guided takes any from the goal's search on
+        standing: set = set()
+        for offer in offers:  # the strict rule lets an offer be narrowed; the paper's keeps the broader one
+            if (not standing or not standing <= offer) if strict else not offer <= standing:
+                standing = offer
+        offers = [standing]
+    wanted = domain.entities(goal.constraints, strict)
+    fits = any(offer and (offer <= wanted if strict else offer & wanted) for offer in offers)
+    inform = fits or goal.offer == "none" or (goal.offer == "optional" and not any(offers))
+    return inform, inform and provided >= set(goal.requests)
+
+
+def triples(state: dict[str, State]) -> set[tuple[str, str, str]]:
+    return {(domain, slot, value) for domain, slots in state.items() for slot, value in slots.items()}
+
+
+def score_dialogs(predictions: Mapping[str, Sequence[Prediction]], domains: Iterable[Domain]) -> Scores:
+    """DAST's scores over the dialogs that `predictions` names. Act F1 needs every turn's "acts"."""
+    cases = [(predictions[d.id], d, domain) for domain in domains for d in domain.dialogs if d.id in predictions]
+    turns = [(said, turn, dialog.domain) for some, dialog, _ in cases for said, turn in zip(some, dialog.turns)]
+    scores = {}
+    for suffix, strict in ("", False), ("_strict", True):
+        informs, successes = zip(*(inform_success(*case, strict) for case in cases))
+        scores |= {f"inform{suffix}": 100 * mean(informs), f"success{suffix}": 100 * mean(successes)}
+    scores["bleu"] = bleu([said["response"].split() for said, _, _ in turns], [turn.reply for _, turn, _ in turns])
+    scores["slot_f1"] = f1(overlap(triples(said["state"]), triples({name: turn.state})) for said, turn, name in turns)
+    if all("acts" in said for said, _, _ in turns):
+        scores["act_f1"] = f1(overlap(set(map(tuple, said["acts"])), set(turn.acts)) for said, turn, _ in turns)
+    return scores
+
+
+def controls(dialogs: Sequence[Dialog], domain: Domain) -> dict[str, dict[str, list[Prediction]]]:
+    """Three systems that show what the scores are worth: the gold turns, silence, and every placeholder at once."""
+    slots = sorted({*domain.offers, *(slot for dialog in dialogs for slot in dialog.goal.requests)})
+    anything = {domain.name: {next(iter(domain.searchable), "name"): data.DONTCARE}}  # matches the whole database
+    stuffed = {"response": " ".join(map(data.placeholder, slots)), "state": anything, "acts": []}
+
+    def gold(turn: Turn) -> Prediction:
+        return {"response": " ".join(turn.reply), "state": {domain.name: turn.state}, "acts": turn.acts}
+
+    return {
+        "gold": {dialog.id: [gold(turn) for turn in dialog.turns] for dialog in dialogs},
+        "empty": {dialog.id: [{"response": "", "state": {}, "acts": []}] * len(dialog.turns) for dialog in dialogs},
+        "stuffed": {dialog.id: [stuffed] * len(dialog.turns) for dialog in dialogs},
+    }
+
+
+# ------------------------------------------------------------------------------------------------ the command line
+
+
+def score_replies_file(dataset: str, path: Path) -> tuple[Scores, data.Files]:
+    """One reply a line, in test order. An empty line is an empty reply."""
+    corpus, lines = data.load_corpus(dataset, splits=["test"]), data.read_text(path).lower().split("\n")
+    test = corpus.splits["test"]
+    expected = sum(len(dialog.turns) for dialog in test)
+    if not lines[-1]:  # what follows the last newline is no line
+        lines.pop()
+    while len(lines) > expected and not lines[-1].strip():
+        lines.pop()
+    if len(lines) != expected:
+        raise InputError(f"{path}: {len(lines)} replies, but the test set of {dataset} has {expected} turns")
+    return score_replies([line.split() for line in lines], test, corpus.entities), corpus.files
+
+
+def read_predictions(dataset: str, path: Path) -> tuple[dict[str, list[Prediction]], list[Domain]]:
+    """{dialog id: [one Prediction a turn]}, checked and in the corpus's spelling, and the domains that it concerns."""
+    shape = '{"dialog id": [{"response": "...", "state": {"domain": {"slot": "value"}}}, ...], ...}'
+    raw = data.expect(data.read_json(path) or None, dict, str(path), shape)
+    ids = {data.dialog_id(name) for name in raw}
+    domains = data.domains_holding(dataset, ids)
+    known = {dialog.id: (dialog, domain) for domain in domains for dialog in domain.dialogs}
+    predictions: dict[str, list[Prediction]] = {}
+    for name, turns in raw.items():
+        where = f"{path}: dialog {name}"
+        if data.dialog_id(name) not in known:
+            raise InputError(f"{where} is no single-domain dialog of {dataset}")
+        dialog, domain = known[data.dialog_id(name)]
+        if len(data.expect(turns, list, where, shape)) != len(dialog.turns):
+            raise InputError(f"{where} has {len(dialog.turns)} system turns, but {len(turns)} predictions")
+        try:
+            predictions[dialog.id] = [
+                {"response": turn["response"].lower()}
+                | {"state": {key.lower(): domain.respell(state) for key, state in turn["state"].items()}}
+                | ({"acts": [(d, act, slot) for d, act, slot in turn["acts"]]} if "acts" in turn else {})
+                for turn in turns
+            ]
+        except (KeyError, TypeError, AttributeError, ValueError):
+            raise InputError(f"{where}: expected {shape}") from None
+    return predictions, domains
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--dataset", required=True, help="camrest, incar, multiwoz, sgd, demo, or a folder")
+    parser.add_argument("predictions", type=Path, help="TTOS: text, one reply a line. DAST: a .json file")
+    arguments = parser.parse_args(argv)
+    dataset, path = arguments.dataset, arguments.predictions
+    with data.plain_errors():
+        if dataset in ("multiwoz", "sgd") or (dataset not in data.BENCHMARKS and path.suffix.lower() == ".json"):
+            predictions, domains = read_predictions(dataset, path)
+            scores, files = score_dialogs(predictions, domains), data.files_of(domains)
+        else:
+            scores, files = score_replies_file(dataset, path)
+    if stand_ins := data.stand_ins(files):
+        print(f"Not the published file: {', '.join(stand_ins)}.", file=sys.stderr)
+    print(json.dumps(scores))
+
+
+if __name__ == "__main__":
+    main()

@@ -37,7 +37,7 @@ from data import Corpus, Dialog, Tokens, Turn
 @dataclass(frozen=True)
 class Settings(common.RunSettings):
     dataset: str = flag("camrest", "camrest, incar, demo, or a folder")
-    vectors: str = flag("", "word2vec or GloVe text to start the embeddings from; the paper used word2vec")
+    vectors: str = flag("none", "none, or a word2vec or GloVe text file to start the embeddings from")
     # The network. Sizes are those of section 4, "Training Details", unless marked "ours".
     embedding: int = flag(300, "size of a word vector", least=1)
     hidden: int = flag(256, "size of the decoder's state, and of the encoder's two directions together", least=2)
@@ -63,7 +63,16 @@ class Settings(common.RunSettings):
 
 PRESETS: dict[str, dict[str, Any]] = {  # a dataset's own defaults; flags still win
     "incar": {"epochs": 12, "scst_epochs": 3, "gan_epochs": 3},
-    "demo": {"embedding": 64, "hidden": 64, "key_size": 32, "lr": 5e-3, "epochs": 20, "scst_epochs": 1, "gan_epochs": 1},
+    "demo": {
+        "embedding": 128,
+        "hidden": 64,
+        "key_size": 32,
+        "init_std": 0.12,
+        "lr": 3e-3,
+        "epochs": 18,
+        "scst_epochs": 1,
+        "gan_epochs": 1,
+    },
 }
 GAN_SETTINGS = ("teachers", "distill", "alpha", "gan_lr", "gan_epochs")  # --from may change these and keep the teachers
 SCST_SETTINGS = ("scst_lr", "scst_epochs")  # ... and these too, and keep S#
@@ -225,7 +234,9 @@ class Network(nn.Module):
         values, final = self.encoder(embedded, batch.context != PAD)  # (B, M, H), (B, H)
         rows = self.embed.rows(batch.kb).flatten(0, 1)
         kb = F.embedding_bag(rows, self.embed.weight, mode="sum", padding_idx=common.SPARE + PAD)  # (B * N, E)
-        memory = Memory(values, batch.context, embedded, kb.unflatten(0, batch.kb.shape[:2]), batch.kb[..., -1], batch.width)
+        memory = Memory(
+            values, batch.context, embedded, kb.unflatten(0, batch.kb.shape[:2]), batch.kb[..., -1], batch.width
+        )
         return DecoderState(final, self.dialog_memory.first_keys(values)), memory
 
     def decode(self, previous: Tensor, state: DecoderState, memory: Memory) -> tuple[Tensor, DecoderState]:
@@ -402,7 +413,13 @@ class Experiment:
     entities: set[str]
 
     def fit(
-        self, name: str, network: Network, step: Callable[[list[Example]], Tensor], goal: str, later: Sequence[str], **how: Any
+        self,
+        name: str,
+        network: Network,
+        step: Callable[[list[Example]], Tensor],
+        goal: str,
+        later: Sequence[str],
+        **how: Any,
     ) -> dict[str, Any]:
         """Repeat `step`, and keep the epoch that is best on dev at `goal`. The `later` settings have no effect here."""
 
@@ -410,13 +427,22 @@ class Experiment:
             replies, turns = respond(network, self.dev), [example.turn for example in self.dev]
             dev = {"bleu": metrics.bleu(replies, [turn.reply for turn in turns])}
             dev |= metrics.entity_f1(zip(replies, turns), self.entities)
-            dev |= {r: 100 * metrics.mean([*map(reward, replies, turns)]) for r, reward in rewards(self.entities).items()}
+            dev |= {
+                r: 100 * metrics.mean([*map(reward, replies, turns)]) for r, reward in rewards(self.entities).items()
+            }
             return dev | {"score": sum(dev[part] for part in goal.split(" + "))}
 
         batches = partial(common.shuffled_batches, self.train, network.settings.batch_size, lengths)
         key = self.run.key(ignoring=later)
         return common.fit(
-            self.run, name, key, network, batches=batches, step=lambda some: (step(some), len(some)), validate=validate, **how
+            self.run,
+            name,
+            key,
+            network,
+            batches=batches,
+            step=lambda some: (step(some), len(some)),
+            validate=validate,
+            **how,
         )
 
 
@@ -479,8 +505,7 @@ def train(run: Run, corpus: Corpus, settings: Settings) -> tuple[dict[str, Netwo
     experiment = Experiment(run, train_set, dev_set, corpus.entities)
     common.seed_all(settings.seed, "weights")
     student = Network(vocabulary, settings)
-    if settings.vectors:
-        student.embed.set_vectors(vocabulary, data.read_vectors(Path(settings.vectors), vocabulary.ids, settings.embedding))
+    student.embed.set_vectors(vocabulary, data.read_vectors(settings.vectors, vocabulary.ids, settings.embedding))
     stages = {"student": train_student(experiment, student.to(run.device))}
     teachers = {}
     for kind in ("dp", "kb") if settings.teachers == "both" else (settings.teachers,):
@@ -495,8 +520,18 @@ def train(run: Run, corpus: Corpus, settings: Settings) -> tuple[dict[str, Netwo
 # --------------------------------------------------------------------------------------------------- the command line
 
 PAPER = {  # Tables 1 and 2: BLEU and entity F1
-    "camrest": {"student": (18.77, 58.80), "teacher_dp": (20.49, 57.03), "teacher_kb": (18.77, 59.26), "ttos": (20.45, 61.50)},
-    "incar": {"student": (16.80, 51.84), "teacher_dp": (17.23, 51.49), "teacher_kb": (17.05, 55.88), "ttos": (17.35, 55.38)},
+    "camrest": {
+        "student": (18.77, 58.80),
+        "teacher_dp": (20.49, 57.03),
+        "teacher_kb": (18.77, 59.26),
+        "ttos": (20.45, 61.50),
+    },
+    "incar": {
+        "student": (16.80, 51.84),
+        "teacher_dp": (17.23, 51.49),
+        "teacher_kb": (17.05, 55.88),
+        "ttos": (17.35, 55.38),
+    },
 }
 
 
@@ -506,7 +541,10 @@ def train_and_test(run: Run, corpus: Corpus, settings: Settings) -> dict[str, An
     examples, started = make_examples(test, final.vocabulary), time.perf_counter()
     replies = {name: respond(network, examples) for name, network in networks.items()}
     decoding = {"turns": len(networks) * len(examples), "seconds": time.perf_counter() - started}
-    run.save("model", {"config": run.config, "words": final.vocabulary.words, "weights": final.state_dict(), "rows": corpus.rows})
+    run.save(
+        "model",
+        {"config": run.config, "words": final.vocabulary.words, "weights": final.state_dict(), "rows": corpus.rows},
+    )
     lines = [" ".join(reply) for reply in replies["ttos"]]
     common.write_atomically(run.folder / "predictions.txt", "".join(line + "\n" for line in lines).encode())
     return run.finish(
@@ -518,7 +556,9 @@ def train_and_test(run: Run, corpus: Corpus, settings: Settings) -> dict[str, An
         },
         scores={name: metrics.score_replies(replies[name], test, corpus.entities) for name in networks},
         stages=stages,
-        samples=[{"user": " ".join(t.user), "gold": " ".join(t.reply), "ttos": line} for t, line in zip(test[0].turns, lines)],
+        samples=[
+            {"user": " ".join(t.user), "gold": " ".join(t.reply), "ttos": line} for t, line in zip(test[0].turns, lines)
+        ],
     )
 
 
@@ -532,14 +572,9 @@ def report(results: dict[str, Any]) -> None:
     ]
     print(f"{config['dataset']}, test set, seed {config['seed']}, {results['seconds']:.0f} s on {results['device']}\n")
     print(common.table(["", *columns, *(["paper bleu", "paper f1_word"] if paper else [])], rows), end="\n\n")
-    for name, stage in results["stages"].items():
-        if stage["best_epoch"] == 0:
-            print(f"{name}: no epoch did better on dev, so these are the weights that the stage started from.")
-    if stand_ins := data.stand_ins(results["data"]):
-        print(f"Not the published file: {', '.join(stand_ins)}.")
     for sample in results["samples"]:
-        print("", *(f"{speaker}: {text}" for speaker, text in sample.items()), sep="\n")
-    print(f"\nThe run is in {config['out']}")
+        print(*(f"{speaker}: {text}" for speaker, text in sample.items()), "", sep="\n")
+    common.print_caveats(results, data.stand_ins(results["data"]))
 
 
 def read_settings(argv: Sequence[str] | None) -> Settings:
@@ -547,15 +582,16 @@ def read_settings(argv: Sequence[str] | None) -> Settings:
     dataset = given.get("dataset", Settings.dataset)
     defaults = Settings(dataset=dataset, **PRESETS.get(dataset, {}))
     settings = replace(defaults, **given)
-    return replace(settings, out=settings.out or common.default_folder(f"ttos-{Path(dataset).name}", settings, defaults))
+    return replace(
+        settings, out=settings.out or common.default_folder(f"ttos-{Path(dataset).name}", settings, defaults)
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with data.plain_errors(common.RunError):
         settings = read_settings(argv)
         corpus = data.load_corpus(settings.dataset)
-        if settings.vectors:
-            data.read_vectors(data.record(Path(settings.vectors), corpus.files, "vectors"), (), settings.embedding)
+        data.check_vectors(settings.vectors, settings.embedding, corpus.files)
         run = Run(settings, corpus.files)
         report(run.results() or train_and_test(run, corpus, settings))
 

@@ -1,0 +1,645 @@
+"""DAST: Qian, Wei and Yu (2021), "A Student-Teacher Architecture for Dialog Domain Adaptation under the Meta-Learning
+Setting". A student and a meta-teacher train against each other under MAML, then adapt to a new domain from 9 dialogs.
+
+    python dast.py --target hotel
+
+    Student Model        Student, Decoder                  Meta-Teacher Model   MetaTeacher, TransformerLayer
+    Training Process     weighted_loss, adapted_loss (Eq. 1), meta_step (the Algorithm), meta_train
+    Adaptation           adapt                             Testing              predict
+"""
+
+# Shapes: B turns, S input words, T output words, E embedding size, H hidden size, V vocabulary,
+# W = V + the batch's unknown words. Search for "Paper silent:" and "Differs from paper:".
+
+from __future__ import annotations
+
+import math
+import random
+import statistics
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.optim import Optimizer
+
+import common
+import data
+import metrics
+from common import EOS, PAD, BiGRU, Run, Vocabulary, attend, flag, through_eos
+from data import Dialog, Domain, InputError, Tokens
+from metrics import Prediction
+
+
+@dataclass(frozen=True)
+class Settings(common.RunSettings):
+    target: str = flag("hotel", "a MultiWOZ domain, a Schema-Guided service, demo, or a folder")
+    sources: tuple[str, ...] = flag(
+        (), "the domains or folders to meta-train on (default: the paper's for this target)"
+    )
+    method: str = flag("dast", "maml has no teacher; transfer has no inner step either", ["dast", "maml", "transfer"])
+    order: int = flag(2, "2 differentiates through the inner step; 1 is how the author ran it", [1, 2])
+    # The networks. Values are those of "Implementation Details", unless marked "ours".
+    vectors: str = flag("glove", "glove, none, or a word2vec or GloVe text file")
+    embedding: int = flag(50, "size of a word vector", least=1)
+    hidden: int = flag(100, "size of every GRU and of the teacher", least=1)
+    layers: int = flag(2, "the teacher's transformer layers")
+    heads: int = flag(5, "their attention heads", least=1)
+    bound: float = flag(1.0, "the teacher's logits stay within this of their mean (ours; 0: a bare softmax)")
+    max_span: int = flag(50, "the longest belief, act or reply to decode, in words (ours)", least=1)
+    # Meta-training.
+    batch_size: int = flag(32, "turns a domain in each step", least=1)
+    inner_lr: float = flag(0.005, "alpha, the inner step's rate")
+    lr: float = flag(0.005, "beta and gamma, Adam's rate for the student and the teacher")
+    l2: float = flag(0.01, "weight of the regulariser against uniform weights (ours)")
+    clip: float = flag(5.0, "largest gradient norm, as in the author's code")
+    halve_after: int = flag(3, "halve the rates after this many epochs without a better dev loss", least=1)
+    stop_after: int = flag(5, "stop after this many", least=1)
+    epochs: int = flag(10, "stop after this many epochs in any case (ours)")
+    # Adaptation.
+    shots: int = flag(9, "target dialogs to adapt on; the rest are the test set", least=1)
+    runs: int = flag(10, "adaptations, each with another draw of the shots", least=1)
+    adapt_lr: float = flag(0.005, "Adam's rate on the shots")
+    adapt_epochs: int = flag(30, "passes over the shots (ours, fixed on the development targets)")
+
+
+PRESETS: dict[str, dict[str, Any]] = {  # a target's own defaults; flags still win
+    "demo": {"vectors": "none", "embedding": 32, "hidden": 40, "epochs": 3, "runs": 3, "lr": 0.01},
+}
+ADAPTATION_SETTINGS = ("target", "shots", "runs", "adapt_lr", "adapt_epochs", "max_span")  # --from may change these
+
+# ------------------------------------------------------------------------------------------------ turns as tensors
+
+
+class Example(NamedTuple):
+    last_belief: list[int]  # B_t-1
+    context: list[int]  # C_t: the last reply R_t-1, then the user's turn U_t
+    unknown: dict[str, int]  # the words outside the vocabulary that this turn can copy
+    # The gold labels, which a test example does not have:
+    belief: Sequence[int] = ()  # B_t
+    match: Sequence[float] = ()  # m_t
+    act: Sequence[int] = ()  # A_t
+    reply: Sequence[int] = ()  # R_t
+
+
+class Batch(NamedTuple):
+    last_belief: Tensor  # (B, S)
+    context: Tensor  # (B, S)
+    belief: Tensor  # (B, T)
+    match: Tensor  # (B, 4)
+    act: Tensor  # (B, T)
+    reply: Tensor  # (B, T)
+    width: int  # W
+
+
+def context(dialog: Dialog, t: int) -> Tokens:
+    return [*(dialog.turns[t - 1].reply if t else []), "<user>", *dialog.turns[t].user]
+
+
+def spans(dialog: Dialog) -> Iterable[tuple[Tokens, Tokens, Tokens, Tokens, Tokens]]:
+    """Each turn's B_t-1, C_t, B_t, A_t and R_t."""
+    beliefs = [[], *(data.belief_span(dialog.domain, turn.state) for turn in dialog.turns)]
+    for t, turn in enumerate(dialog.turns):
+        yield beliefs[t], context(dialog, t), beliefs[t + 1], data.act_span(turn.acts), turn.reply
+
+
+def words_of(dialogs: Iterable[Dialog]) -> Tokens:
+    return common.worth_knowing([(last + C, B + A + R) for last, C, B, A, R in spans(dialog)] for dialog in dialogs)
+
+
+def make_example(last_belief: Tokens, context: Tokens, vocabulary: Vocabulary) -> Example:
+    unknown: dict[str, int] = {}
+    return Example(
+        vocabulary.encode_input(last_belief, unknown) + [EOS], vocabulary.encode_input(context, unknown), unknown
+    )
+
+
+def labelled_examples(dialogs: Iterable[Dialog], domain: Domain, vocabulary: Vocabulary) -> list[Example]:
+    examples = []
+    for dialog in dialogs:
+        for turn, (last_belief, C, *outputs) in zip(dialog.turns, spans(dialog)):
+            example = make_example(last_belief, C, vocabulary)
+            belief, act, reply = (vocabulary.encode_target(span, example.unknown) for span in outputs)
+            examples.append(
+                example._replace(belief=belief, match=domain.match_vector(turn.state), act=act, reply=reply)
+            )
+    return examples
+
+
+def lengths(example: Example) -> tuple[float, ...]:
+    """What makes a turn expensive, in rough proportion to the cost of padding it."""
+    return (
+        len(example.context),
+        2 * len(example.belief or example.last_belief),
+        len(example.act),
+        2 * len(example.reply),
+    )
+
+
+def collate(examples: Sequence[Example], student: Student) -> Batch:
+    weight = student.embed.weight
+    names = ("last_belief", "context", "belief", "act", "reply")
+    return Batch(
+        **{name: common.pad([getattr(example, name) for example in examples], weight.device) for name in names},
+        match=weight.new_tensor([example.match for example in examples]),
+        width=len(student.vocabulary) + max(len(example.unknown) for example in examples),
+    )
+
+
+# --------------------------------------------------------------------------------------------------- Student Model
+
+
+class Source(NamedTuple):
+    """A sequence that a decoder attends to and copies from."""
+
+    states: Tensor  # (B, S, H)
+    words: Tensor  # (B, S)
+
+
+class Memory(NamedTuple):
+    """What stays fixed while a decoder writes."""
+
+    match: Tensor  # (B, 4) m_t, or zeros for the belief decoder, which runs before the search
+    sources: tuple[Source, ...]
+    copy_keys: Tensor  # (B, S, H) for all the sources, end to end
+    copy_words: Tensor  # (B, S)
+    width: int
+
+
+class Encoder(nn.Module):
+    """A BiGRU whose two directions are summed, as in DAMD."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.bigru = BiGRU(settings.embedding, settings.hidden)
+
+    def forward(self, words: Tensor, embed: common.Embedding) -> tuple[Source, Tensor]:
+        states, final = (torch.add(*both.chunk(2, -1)) for both in self.bigru(embed(words), words != PAD))
+        return Source(states, words), final  # (B, S, H), (B, H)
+
+
+class Decoder(nn.Module):
+    """A GRU with attention over each of its sources, and copying from all of them (Gu et al., 2016)."""
+
+    def __init__(self, sources: int, words: int, settings: Settings) -> None:
+        super().__init__()
+        E, H = settings.embedding, settings.hidden
+        self.gru = common.GRU(E + 4, H)
+        self.queries = nn.Linear(H, sources * H)
+        self.combine = nn.Linear((1 + sources) * H, H)
+        self.to_word = nn.Linear(H, E)
+        self.word_bias = nn.Parameter(torch.zeros(words))
+        self.copy_key = nn.Linear(H, H)
+
+    def remember(self, match: Tensor, sources: tuple[Source, ...], width: int) -> Memory:
+        states, words = (torch.cat(each, 1) for each in zip(*sources))
+        return Memory(match, sources, torch.tanh(self.copy_key(states)), words, width)
+
+    def read(self, previous: Tensor, h: Tensor, match: Tensor, embed: common.Embedding) -> Tensor:
+        """The GRU's states (B, T, H) after each of the words `previous` (B, T)."""
+        return self.gru(torch.cat([embed(previous), match.unsqueeze(1).expand(-1, previous.shape[1], -1)], -1), h)
+
+    def distributions(self, s: Tensor, memory: Memory, embed: common.Embedding) -> Tensor:
+        """States (B, T, H) -> the next word's distributions (B, T, W)."""
+        # Differs from paper: attention is a dot product taken after the GRU, where Bahdanau's is additive and feeds it.
+        # All T steps then attend at once, which is what makes the second-order gradient affordable.
+        queries = (self.queries(s) * s.shape[-1] ** -0.5).chunk(len(memory.sources), -1)
+        readings = [attend(q, states, states, words != PAD)[0] for q, (states, words) in zip(queries, memory.sources)]
+        output = torch.tanh(self.combine(torch.cat([s, *readings], -1)))  # (B, T, H)
+        # Paper silent: words are scored by their own vectors, so GloVe helps with those first met in the shots.
+        generate = F.linear(self.to_word(output), embed.weight[common.SPARE :], self.word_bias)  # (B, T, V)
+        copy = (output @ memory.copy_keys.mT).masked_fill((memory.copy_words == PAD).unsqueeze(1), -1e9)  # (B, T, S)
+        generated, copied = torch.cat([generate, copy], -1).softmax(-1).split([generate.shape[-1], copy.shape[-1]], -1)
+        return common.add_copies(generated, copied, memory.copy_words, memory.width)
+
+    def follow(self, span: Tensor, h: Tensor, memory: Memory, embed: common.Embedding) -> Source:
+        """The states along a gold or decoded span. They stand for that span in the later decoders."""
+        previous = common.shift_right(span)
+        return Source(self.read(previous, h, memory.match, embed), previous.masked_fill(~through_eos(span), PAD))
+
+    def generate(self, h: Tensor, memory: Memory, embed: common.Embedding, limit: int) -> Tensor:
+        """Greedy decoding -> (B, T)."""
+
+        def step(previous: Tensor, h: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+            s = self.read(previous, h, memory.match, embed)
+            return self.distributions(s, memory, embed), s.squeeze(1)
+
+        return common.decode(step, h, memory, limit)
+
+
+class Student(nn.Module):
+    """DAMD (Zhang, Ou and Yu, 2019), Figure 1(a). Differs from paper: no batch normalisation, whose place it omits."""
+
+    def __init__(self, vocabulary: Vocabulary, settings: Settings) -> None:
+        super().__init__()
+        self.vocabulary, self.settings, V = vocabulary, settings, len(vocabulary)
+        self.embed = common.Embedding(V, settings.embedding)
+        nn.init.normal_(self.embed.weight, std=0.5)  # about the scale of GloVe, for the words that it lacks
+        self.encoder_B, self.encoder_C = Encoder(settings), Encoder(settings)
+        self.decoder_B, self.decoder_A, self.decoder_R = (Decoder(sources, V, settings) for sources in (2, 2, 3))
+
+    def encode(self, batch: Batch) -> tuple[Source, Tensor, Memory]:
+        """-> h_C, the state that every decoder starts from, and Decoder_B's memory."""
+        h_B, last_B = self.encoder_B(batch.last_belief, self.embed)  # h_B = Encoder_B(B_t-1)
+        h_C, last_C = self.encoder_C(batch.context, self.embed)  # h_C = Encoder_C(C_t)
+        return h_C, last_B + last_C, self.decoder_B.remember(last_C.new_zeros(len(last_C), 4), (h_B, h_C), batch.width)
+
+    def forward(self, batch: Batch) -> list[Tensor]:
+        """The cross-entropy (B, T) of each token of the gold belief, act and reply (teacher forcing)."""
+        h_C, h, memory = self.encode(batch)
+        losses = []
+
+        def force(decoder: Decoder, span: Tensor, memory: Memory) -> Source:
+            source = decoder.follow(span, h, memory, self.embed)
+            losses.append(-common.log_likelihood(decoder.distributions(source.states, memory, self.embed), span))
+            return source
+
+        B_t = force(self.decoder_B, batch.belief, memory)
+        A_t = force(self.decoder_A, batch.act, self.decoder_A.remember(batch.match, (B_t, h_C), batch.width))
+        force(self.decoder_R, batch.reply, self.decoder_R.remember(batch.match, (B_t, A_t, h_C), batch.width))
+        return losses
+
+    @torch.inference_mode()
+    def respond(self, examples: Sequence[Example], domain: Domain) -> list[tuple[Tokens, Tokens, Tokens]]:
+        """The Algorithm's "Student Model" -> each turn's belief, act and reply. No gold label is read."""
+        batch = collate(examples, self)
+        h_C, h, memory = self.encode(batch)
+
+        def write(decoder: Decoder, memory: Memory) -> tuple[Source, list[Tokens]]:
+            span = decoder.generate(h, memory, self.embed, self.settings.max_span)
+            words = [self.vocabulary.decode(ids, example.unknown) for ids, example in zip(span.tolist(), examples)]
+            return decoder.follow(span, h, memory, self.embed), words
+
+        B_t, beliefs = write(self.decoder_B, memory)  # B_t = Decoder_B(h_B, h_C)
+        states = [data.parse_belief(belief, domain.slots).get(domain.name, {}) for belief in beliefs]
+        m_t = h.new_tensor([domain.match_vector(state) for state in states])  # m_t = SearchDatabase(B_t)
+        A_t, acts = write(self.decoder_A, self.decoder_A.remember(m_t, (B_t, h_C), batch.width))
+        _, replies = write(self.decoder_R, self.decoder_R.remember(m_t, (B_t, A_t, h_C), batch.width))
+        return list(zip(beliefs, acts, replies))
+
+    def with_words(self, words: Iterable[str], vectors: dict[str, list[float]]) -> Student:
+        """A copy that knows `words` too. Their rows come after the old ones, and start from `vectors`."""
+        copy = Student(Vocabulary([*self.vocabulary.words, *words]), self.settings).to(self.embed.weight)
+        copy.embed.set_vectors(copy.vocabulary, vectors)
+        for new, old in zip(copy.parameters(), self.parameters()):
+            new.data[: len(old)] = old.data
+        return copy
+
+
+# ---------------------------------------------------------------------------------------------- Meta-Teacher Model
+
+
+class TransformerLayer(nn.Module):
+    """An encoder layer of Vaswani et al. (2017): self-attention, then a feed-forward net, each added and normalised."""
+
+    def __init__(self, size: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv, self.merge = nn.Linear(size, 3 * size), nn.Linear(size, size)
+        self.feed_forward = nn.Sequential(nn.Linear(size, size), nn.ReLU(), nn.Linear(size, size))
+        self.norm_1, self.norm_2 = nn.LayerNorm(size), nn.LayerNorm(size)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        """(B, S, H), (B, S) -> (B, S, H)."""
+        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)  # (B, heads, S, H / heads) each
+        readings, _ = attend(q * q.shape[-1] ** -0.5, k, v, mask.unsqueeze(1))
+        x = self.norm_1(x + self.merge(readings.transpose(1, 2).flatten(2)))
+        return self.norm_2(x + self.feed_forward(x))
+
+
+class MetaTeacher(nn.Module):
+    """Figure 1(b): how much each token of the gold reply matters, given the context."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.bound = settings.bound
+        self.layers = nn.ModuleList(TransformerLayer(settings.hidden, settings.heads) for _ in range(settings.layers))
+        self.W = nn.Linear(settings.hidden, 1, bias=False)
+
+    def forward(self, batch: Batch, student: Student) -> Tensor:
+        """omega (B, T): each row sums to 1 over the reply's tokens."""
+        real, T = batch.reply != PAD, batch.reply.shape[1]
+        place = (batch.context != PAD).sum(1, keepdim=True) + torch.arange(
+            T, device=real.device
+        )  # (B, T) in [C_t, R_t]
+        words = F.pad(batch.context, (0, T)).scatter(1, place, batch.reply)
+        with torch.no_grad():  # Paper silent: the encoder is the student's, and must not ascend with the teacher
+            h = student.encoder_C(words, student.embed)[0].states  # h_1 = Encoder_C([C_t, R_t])
+        for layer in self.layers:
+            h = layer(h, words != PAD)  # h_2
+        logits = self.W(h).squeeze(2).gather(1, place)  # (B, T)
+        if self.bound:  # Differs from paper: with a bare softmax, the best attack is all the weight on one token
+            logits = self.bound * torch.tanh(logits - (logits * uniform(batch.reply)).sum(1, keepdim=True))
+        return common.masked_softmax(logits, real)  # omega = softmax(W h_2)
+
+
+def uniform(span: Tensor) -> Tensor:
+    """(B, T) equal weights on a span's tokens: plain cross-entropy."""
+    return (span != PAD) / (span != PAD).sum(1, keepdim=True)
+
+
+def token_weights(teacher: MetaTeacher | None, student: Student, batch: Batch) -> Tensor:
+    """omega. The baselines have no teacher."""
+    return uniform(batch.reply) if teacher is None else teacher(batch, student)
+
+
+# ------------------------------------------------------------------------------------------------ Training Process
+
+
+def weighted_loss(losses: Sequence[Tensor], batch: Batch, omega: Tensor) -> Tensor:
+    """Loss(M(c), r, omega) = L(M(c), r)^T omega. Paper silent: the belief's and the act's mean losses are added."""
+    weights = uniform(batch.belief), uniform(batch.act), omega
+    return torch.stack([(L * w).sum(1).mean() for L, w in zip(losses, weights)]).sum()
+
+
+def adapted_loss(student: Student, batch: Batch, omega: Tensor) -> Tensor:
+    """One domain's term of Eq. 1: the loss after the inner step, on the same batch."""
+    settings, M = student.settings, dict(student.named_parameters())
+    loss = weighted_loss(student(batch), batch, omega)  # Loss_k(M)
+    if settings.method == "transfer":
+        return loss
+    # With create_graph the inner gradient stays a function of M and omega, so both learn through it.
+    gradients = torch.autograd.grad(loss, list(M.values()), create_graph=settings.order == 2)
+    M_prime = {name: M[name] - settings.inner_lr * gradient for name, gradient in zip(M, gradients)}
+    return weighted_loss(functional_call(student, M_prime, (batch,)), batch, omega)  # Loss_k(M')
+
+
+def meta_step(
+    student: Student, teacher: MetaTeacher | None, optimisers: Sequence[Optimizer], batches: Iterable[Batch]
+) -> Tensor:
+    """The body of the Algorithm's loop: min over M and max over T of Eq. 1. Only the `optimisers`' networks move."""
+    learners, losses = [optimiser.param_groups[0]["params"] for optimiser in optimisers], []
+    for optimiser in optimisers:
+        optimiser.zero_grad()
+    for batch in batches:  # for S_k in source domains
+        omega = token_weights(teacher, student, batch)
+        loss = adapted_loss(student, batch, omega)
+        # The teacher maximises the regulariser too, so it pushes away from equal weights. The student never feels it.
+        regulariser = student.settings.l2 * omega.square().sum(1).mean()
+        # Eq. 1 sums over domains, and so do the gradients: only one domain's graph is ever in memory.
+        (loss + regulariser).backward(inputs=[parameter for some in learners for parameter in some])
+        losses.append(loss.detach())
+    for optimiser, parameters in zip(optimisers, learners):
+        nn.utils.clip_grad_norm_(parameters, student.settings.clip)
+        optimiser.step()  # the student's descends; the teacher's ascends
+    return torch.stack(losses).mean()
+
+
+def make_optimisers(student: Student, teacher: MetaTeacher | None) -> list[Optimizer]:
+    lr = student.settings.lr
+    return [
+        common.adam(student.parameters(), lr),
+        *([common.adam(teacher.parameters(), lr, maximize=True)] if teacher else []),
+    ]
+
+
+def domain_batches(domains: Sequence[list[Example]], size: int, rng: random.Random) -> list[tuple[list[Example], ...]]:
+    """An epoch's steps, each with a batch from every domain. Paper silent: an epoch is as many turns as the sources hold."""
+    steps = math.ceil(sum(map(len, domains)) / size / len(domains))
+    columns = []
+    for examples in domains:
+        batches: list[list[Example]] = []
+        while len(batches) < steps:  # a small domain goes round more than once
+            batches += common.shuffled_batches(examples, size, lengths, rng)
+        columns.append(batches[:steps])
+    return list(zip(*columns))
+
+
+def meta_train(
+    run: Run, sources: Sequence[Domain], settings: Settings
+) -> tuple[Student, MetaTeacher | None, dict[str, Any]]:
+    """Train on the source domains alone -> the student, the teacher and the stage's record."""
+    train_dialogs, dev_dialogs = zip(
+        *(draw(d, math.ceil(0.9 * len(d.dialogs) - 0.9), random.Random(0)) for d in sources)
+    )
+    vocabulary = Vocabulary(words_of(dialog for dialogs in train_dialogs for dialog in dialogs))
+    train = [labelled_examples(dialogs, domain, vocabulary) for dialogs, domain in zip(train_dialogs, sources)]
+    dev = [labelled_examples(dialogs, domain, vocabulary) for dialogs, domain in zip(dev_dialogs, sources)]
+    common.seed_all(settings.seed, "weights")
+    student = Student(vocabulary, settings).to(run.device)
+    student.embed.set_vectors(vocabulary, data.read_vectors(settings.vectors, vocabulary.ids, settings.embedding))
+    teacher = MetaTeacher(settings).to(run.device) if settings.method == "dast" else None
+    optimisers = make_optimisers(student, teacher)
+
+    def step(some: Sequence[list[Example]], optimisers: Sequence[Optimizer] = optimisers) -> tuple[Tensor, int]:
+        return meta_step(student, teacher, optimisers, (collate(each, student) for each in some)), sum(map(len, some))
+
+    def validate() -> dict[str, float]:
+        """Score first; then the teacher, and never the student, learns from the validation data."""
+        figures = [dev_figures(student, teacher, examples) for examples in dev]
+        loss, entropy = (statistics.fmean(column) for column in zip(*figures))
+        for some in domain_batches(dev, settings.batch_size, random.Random(0)) if teacher else ():
+            step(some, optimisers[1:])
+        return {"entropy": entropy, "score": -loss}
+
+    stage = common.fit(
+        run,
+        "meta_train",
+        run.key(
+            ADAPTATION_SETTINGS,
+            data.files_of(sources) | {k: v for k, v in run.files.items() if k in (data.GLOVE, "vectors")},
+        ),
+        nn.ModuleList([student, *([teacher] if teacher else [])]),
+        batches=lambda rng: domain_batches(train, settings.batch_size, rng),
+        step=step,
+        validate=validate,
+        epochs=settings.epochs,
+        optimisers=optimisers,
+        halve_after=settings.halve_after,
+        stop_after=settings.stop_after,
+    )
+    return student, teacher, stage
+
+
+@torch.no_grad()
+def dev_figures(student: Student, teacher: MetaTeacher | None, examples: list[Example]) -> tuple[float, float]:
+    """The unweighted loss, and the entropy of omega as a share of its greatest: 1 is uniform, 0 is one token."""
+    totals = torch.zeros(3, device=student.embed.weight.device)
+    for some in common.shuffled_batches(examples, student.settings.batch_size, lengths, random.Random(0)):
+        batch = collate(some, student)
+        omega, equal = token_weights(teacher, student, batch), uniform(batch.reply)
+        loss = weighted_loss(student(batch), batch, equal) * len(some)
+        totals += torch.stack([loss, torch.special.entr(omega).sum(), torch.special.entr(equal).sum()])
+    return totals[0].item() / len(examples), (totals[1] / totals[2]).item()
+
+
+# ------------------------------------------------------------------------------------------ Adaptation and testing
+
+
+def draw(domain: Domain, size: int, rng: random.Random) -> tuple[list[Dialog], list[Dialog]]:
+    """`size` of a domain's dialogs, and all the others."""
+    chosen = set(rng.sample(range(len(domain.dialogs)), size))
+    return [d for i, d in enumerate(domain.dialogs) if i in chosen], [
+        d for i, d in enumerate(domain.dialogs) if i not in chosen
+    ]
+
+
+def adapt(
+    student: Student, teacher: MetaTeacher | None, examples: list[Example], rng: random.Random
+) -> common.Progress:
+    """Fine-tune `student`, in place, on the weighted loss. Paper silent: the length is fixed beforehand."""
+    settings = student.settings
+    batches = [collate(some, student) for some in common.shuffled_batches(examples, settings.batch_size, lengths, rng)]
+    order = [i for _ in range(settings.adapt_epochs) for i in rng.sample(range(len(batches)), len(batches))]
+    order = order[: settings.max_steps or None]
+    optimiser, progress = common.adam(student.parameters(), settings.adapt_lr), common.Progress("adapt", len(order), 0)
+    with torch.no_grad():  # the teacher is fixed, and so are its weights, although the encoder that it reads will move
+        omegas = [token_weights(teacher, student, batch) for batch in batches]
+    for i in order:
+        loss = weighted_loss(student(batches[i]), batches[i], omegas[i])
+        common.descend(optimiser, loss, settings.clip)
+        progress.update(loss, len(batches[i].reply))
+    return progress
+
+
+def predict(student: Student, dialogs: Sequence[Dialog], domain: Domain) -> dict[str, list[Prediction]]:
+    """All dialogs advance together, each on its own predicted belief. The one gold input is the last reply, in C_t."""
+    predictions: dict[str, list[Prediction]] = {dialog.id: [] for dialog in dialogs}
+    beliefs: dict[str, Tokens] = {dialog.id: [] for dialog in dialogs}
+    for t in range(max(len(dialog.turns) for dialog in dialogs)):
+        going = [dialog for dialog in dialogs if t < len(dialog.turns)]
+        examples = [make_example(beliefs[dialog.id], context(dialog, t), student.vocabulary) for dialog in going]
+        outputs = common.map_batches(lambda some: student.respond(some, domain), examples, 256, lengths)
+        for dialog, (belief, act, reply) in zip(going, outputs):
+            beliefs[dialog.id], state = belief, data.parse_belief(belief, domain.slots)
+            predictions[dialog.id].append({"response": " ".join(reply), "state": state, "acts": data.parse_acts(act)})
+    return predictions
+
+
+def adapt_and_test(
+    run: Run, number: int, source: Student, teacher: MetaTeacher | None, target: Domain
+) -> dict[str, Any]:
+    """One of the runs. Its draw depends on the seed and `number` alone, so every method gets the same shots."""
+    settings, name = source.settings, f"run_{number + 1}"
+    if saved := run.load(name, run.key(["runs"])):
+        return saved
+    rng = common.seed_all(settings.seed, "adapt", number)
+    shots, test = draw(target, settings.shots, rng)
+    words = [word for word in target.schema_words() + words_of(shots) if word not in source.vocabulary.ids]
+    student = source.with_words(words, data.read_vectors(settings.vectors, set(words), settings.embedding))
+    examples, outcome = labelled_examples(shots, target, student.vocabulary), dict[str, Any]()
+    if number == 0:
+        controls = metrics.controls(test, target) | {"unadapted": predict(student, test, target)}
+        outcome["controls"] = {system: metrics.score_dialogs(said, [target]) for system, said in controls.items()}
+        outcome["weights"] = sample_weights(student, teacher, examples[:5])
+    progress = adapt(student, teacher, examples, rng)
+    if progress.losses and not math.isfinite(progress.loss()):
+        raise common.RunError(f"{name}: the loss is not finite; try a lower --adapt-lr")
+    started = time.perf_counter()
+    predictions = predict(student, test, target)
+    outcome["decode"] = {"turns": sum(map(len, predictions.values())), "seconds": time.perf_counter() - started}
+    outcome["adapt"] = {"turns": progress.turns, "seconds": progress.seconds()}
+    outcome["scores"] = metrics.score_dialogs(predictions, [target])
+    if number == 0:
+        outcome |= {"predictions": predictions, "words": student.vocabulary.words, "student": student.state_dict()}
+    run.save(name, outcome | {"key": run.key(["runs"]), "done": True})
+    common.log(f"run {number + 1}/{settings.runs}  " + "  ".join(f"{k} {v:.1f}" for k, v in outcome["scores"].items()))
+    return outcome
+
+
+@torch.no_grad()
+def sample_weights(
+    student: Student, teacher: MetaTeacher | None, examples: list[Example]
+) -> list[list[tuple[str, float]]]:
+    """For Figure 3: some replies' tokens, each with its weight as a multiple of the uniform one."""
+    batch = collate(examples, student)
+    relative = (token_weights(teacher, student, batch) * (batch.reply != PAD).sum(1, keepdim=True)).tolist()
+    return [list(zip(student.vocabulary.decode(list(e.reply), e.unknown), row)) for e, row in zip(examples, relative)]
+
+
+# --------------------------------------------------------------------------------------------------- the command line
+
+PAPER_COLUMNS = ("inform", "success", "bleu", "slot_f1", "act_f1")
+PAPER: dict[str, dict[str, tuple[float | None, ...]]] = {  # Tables 1, 2 and 3
+    "attraction": {"maml": (45.5, 22.5, 9.5, 31.5, 40.0), "dast": (54.7, 32.5, 10.2, 38.4, 41.4)},
+    "restaurant": {"maml": (46.0, 10.8, 7.0, 36.1, 32.7), "dast": (51.2, 17.5, 8.0, 42.5, 36.9)},
+    "train": {"maml": (76.3, 49.0, 5.7, 37.5, 29.0), "dast": (76.9, 50.0, 5.5, 41.8, 31.0)},
+    "hotel": {"maml": (48.6, 17.7, 6.6, 22.4, 27.2), "dast": (49.1, 25.1, 7.6, 26.0, 29.1)},
+    "taxi": {"maml": (None, 59.8, 7.7, None, 44.0), "dast": (None, 61.8, 7.7, None, 45.2)},
+    "police": {"maml": (None, 41.2, 7.0, None, 51.5), "dast": (None, 47.2, 8.2, None, 53.9)},
+    "hospital": {"maml": (None, 47.6, 9.8, None, 52.1), "dast": (None, 48.2, 10.4, None, 51.1)},
+} | dict.fromkeys(data.SGD_TARGETS, {"maml": (69.2, 47.9, 12.0, 22.5, 50.3), "dast": (89.6, 61.6, 12.1, 23.2, 59.5)})
+
+
+def train_and_test(run: Run, sources: Sequence[Domain], target: Domain, settings: Settings) -> dict[str, Any]:
+    student, teacher, stage = meta_train(run, sources, settings)
+    outcomes = [adapt_and_test(run, number, student, teacher, target) for number in range(settings.runs)]
+    first, runs = outcomes[0], [outcome["scores"] for outcome in outcomes]
+    common.write_json(run.folder / "predictions.json", first["predictions"])
+    means = {name: statistics.fmean(scores[name] for scores in runs) for name in runs[0]}
+    return run.finish(
+        speed={"meta_train": common.speed(stage)}
+        | {name: common.speed(*(outcome[name] for outcome in outcomes)) for name in ("adapt", "decode")},
+        scores={settings.method: means | {"runs": runs}, **first["controls"]},
+        stages={"meta_train": stage},
+        weights=first["weights"],
+    )
+
+
+def shade(token: str, weight: float) -> str:
+    """Figure 3: the greater the weight, the darker the blue."""
+    if not sys.stdout.isatty():
+        return f"{token}({weight:.1f})"
+    light = round(255 - 200 * min(weight / 3, 1))
+    return f"\033[38;5;16;48;2;{light};{light};255m{token}\033[0m"
+
+
+def report(results: dict[str, Any]) -> None:
+    config, scores = results["config"], results["scores"]
+    method, columns = config["method"], list(scores["gold"])
+    rows = [[system, *(f"{row[name]:.1f}" for name in columns)] for system, row in scores.items()]
+    if len(runs := scores[method]["runs"]) > 1:
+        rows.insert(
+            1, ["  s.d. over runs", *(f"{statistics.stdev(run[name] for run in runs):.1f}" for name in columns)]
+        )
+    for system, figures in PAPER.get(config["target"], {}).items():
+        label = f"paper's {system}" + " (mean of its targets)" * (config["target"] in data.SGD)
+        rows.append([label, *(str(dict(zip(PAPER_COLUMNS, figures)).get(name) or "") for name in columns)])
+    order = f"order {config['order']}, " * (method != "transfer")
+    print(f"{config['target']}: {len(runs)} runs of {config['shots']} shots, each tested on all other dialogs")
+    print(f"{order}seed {config['seed']}, {results['seconds']:.0f} s on {results['device']}\n")
+    print(common.table(["", *columns], rows), end="\n\n")
+    if method == "dast":
+        print("The teacher's weights on some of the shots (1 is uniform):")
+        print(*("  " + " ".join(shade(*pair) for pair in reply) for reply in results["weights"]), "", sep="\n")
+    common.print_caveats(results, data.stand_ins(results["data"]))
+
+
+def read_settings(argv: Sequence[str] | None) -> Settings:
+    given = common.parse_flags(Settings, __doc__, argv)
+    target = given["target"] = data.domain_name(given.get("target", Settings.target))
+    if "sources" in given:
+        given["sources"] = tuple(map(data.domain_name, given["sources"]))
+    defaults = Settings(target=target, sources=tuple(data.default_sources(target)), **PRESETS.get(target, {}))
+    settings = replace(defaults, **given)
+    if settings.hidden % settings.heads:
+        raise InputError(f"--hidden {settings.hidden} must be a multiple of --heads {settings.heads}")
+    return replace(settings, out=settings.out or common.default_folder(f"dast-{Path(target).name}", settings, defaults))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with data.plain_errors(common.RunError):
+        settings = read_settings(argv)
+        *sources, target = domains = data.load_domains([*settings.sources, settings.target])
+        if len({domain.name for domain in domains}) < len(domains):
+            raise InputError("the sources and the target must be different domains, with different names")
+        if small := [source.name for source in sources if len(source.dialogs) < 2]:
+            raise InputError(f"the source {small[0]} needs at least two dialogs: one to train on and one for dev")
+        if settings.shots >= len(target.dialogs):
+            raise InputError(
+                f"--shots {settings.shots} leaves no test dialog: {settings.target} has {len(target.dialogs)}"
+            )
+        files = data.files_of(domains)
+        data.check_vectors(settings.vectors, settings.embedding, files)
+        run = Run(settings, files)
+        report(run.results() or train_and_test(run, sources, target, settings))
+
+
+if __name__ == "__main__":
+    main()
