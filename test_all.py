@@ -18,24 +18,26 @@ import socket
 import subprocess
 import sys
 import threading
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 import sacrebleu
 import torch
-from hypothesis import example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from torch import nn
 from torch.testing import assert_close
 
 import common
+import dast
 import data
 import metrics
 import ttos
 from common import EOS, PAD, SOS, UNK
-from data import Dialog, InputError, Turn
+from data import Dialog, Goal, InputError, Turn
 
 CPU = torch.device("cpu")
 quick = settings(max_examples=100, deadline=None, derandomize=True, database=None)
@@ -115,6 +117,12 @@ LINE = json.dumps({"turns": [TURN]})
 def own_folder(db=DB, dialogs=f"{LINE}\n" * 3):
     write("own/db.csv", db)
     return str(write("own/dialogs.jsonl", dialogs).parent)
+
+
+def benchmark_folder(name, test_word):
+    for split, word in ("train", "zorba"), ("dev", "yara"), ("test", test_word):
+        write(f"{name}/{split}.txt", f"0 cafe name {word}\n1 {word}s cafe ?\ttry {word} now\t['{word}']\n\n" * 2)
+    return name
 
 
 class Mirror(http.server.BaseHTTPRequestHandler):
@@ -291,6 +299,8 @@ def dialog_with(**fields):
         ({"db": DB + ",west,1"}, "db.csv:4: the first column"),
         ({"db": DB + '"Oak,west,1'}, "db.csv:4: broken CSV"),
         ({"dialogs": f"{LINE}\n\n{LINE[:-1]}"}, "dialogs.jsonl:3: broken JSON"),
+        ({"dialogs": "[" * 100_000}, "dialogs.jsonl:1: "),
+        ({"dialogs": "9" * 5000}, "dialogs.jsonl:1: "),
         ({"dialogs": f"[{LINE}]"}, "dialogs.jsonl:1: expected a dialog"),
         ({"dialogs": LINE}, "dialogs.jsonl: .*at least one dialog each"),
         ({"dialogs": dialog_with(turns=[{"user": "hi"}])}, "dialogs.jsonl:2: expected a dialog"),
@@ -344,17 +354,167 @@ def test_any_benchmark_text_gives_dialogs_or_an_input_error(text):
     st.tuples(texts(DB, "name,area\n", "a", ",", ";", '"', "\t", "\n", "\r", " ") | st.binary(), st.just(LINE))
     | st.tuples(st.just(DB), DIALOG_LINES | JSON.map(json.dumps) | texts(LINE, "{", "[", '"', "\n") | st.binary())
 )
-@example((DB, "[" * 100_000))
-@example((DB, "9" * 5000))
 def test_any_folder_gives_dialogs_or_an_input_error(files):
     db, line = files
     folder = own_folder(db, f"{LINE}\n".encode() * 3 + (line if isinstance(line, bytes) else line.encode()))
-    try:
-        corpus = data.load_corpus(folder)
-    except InputError as error:
-        assert str(error).startswith(folder)
-    else:
-        assert corpus.rows and all(dialogs and all(d.turns for d in dialogs) for dialogs in corpus.splits.values())
+    for load in lambda: data.load_corpus(folder).splits["test"], lambda: data.load_domains([folder])[0].dialogs:
+        try:
+            dialogs = load()
+        except InputError as error:
+            assert str(error).startswith(folder)
+        else:
+            assert dialogs and all(dialog.turns for dialog in dialogs)
+
+
+@functools.cache
+def real_domains(corpus):
+    needs(corpus)
+    names = data.MULTIWOZ if corpus == "multiwoz" else list(data.SGD)
+    return dict(zip(names, data.load_domains(names)))
+
+
+def real_domain(name):
+    return real_domains("sgd" if name in data.SGD else "multiwoz")[name]
+
+
+def test_spans_are_read_back_as_written():
+    state = {"food": "north indian", "area": "east"}
+    acts = [
+        ("cafe", "inform", "food"),
+        ("cafe", "inform", "area"),
+        ("cafe", "book", "none"),
+        ("general", "bye", "none"),
+    ]
+    assert data.belief_span("cafe", state) == "[cafe] food north indian area east".split()
+    assert data.parse_belief(data.belief_span("cafe", state), state) == {"cafe": state}
+    assert data.parse_acts(data.act_span(acts)) == acts
+    assert data.parse_belief("area east [cafe] stray food area west".split(), state) == {"cafe": {"area": "west"}}
+
+
+def test_a_folders_acts_and_goal_are_derived_unless_given():
+    given = {"turns": [TURN | {"acts": ["Request Area", "bye"]}], "goal": {"state": {"area": "South"}, "requests": []}}
+    derived, stated = data.load_domains([own_folder(dialogs=f"{LINE}\n{json.dumps(given)}")])[0].dialogs
+    assert derived.turns[0].reply == "[value_name] is . call [value_phone] .".split()
+    assert derived.turns[0].acts == [("own", "inform", "name"), ("own", "inform", "phone")]
+    assert derived.goal == Goal({"area": "north"}, ["phone"])
+    assert stated.turns[0].acts == [("own", "request", "area"), ("own", "bye", "none")]
+    assert stated.goal == Goal({"area": "south"}, [])
+
+
+def toy_domain(dialogs=()):
+    """Four cafes in the north, of which two are cheap, and one in the south."""
+    cells = ["a north cheap", "b north cheap", "c north dear", "d north dear", "e south dear"]
+    columns = ["name", "area", "price"]
+    database = data.Database([dict(zip(columns, row.split())) for row in cells])
+    return data.Domain("cafe", list(dialogs), database, columns, ["name"], dict.fromkeys(columns, "equal"), {})
+
+
+@pytest.mark.parametrize(
+    "state, vector",
+    [
+        ({}, [0, 0, 0, 0]),
+        ({"area": "west"}, [1, 0, 0, 0]),
+        ({"area": "south", "people": "2", "name": "unheard of"}, [0, 1, 0, 0]),
+        ({"area": "west", "name": "a"}, [0, 1, 0, 0]),
+        ({"price": "cheap"}, [0, 0, 1, 0]),
+        ({"price": "dear"}, [0, 0, 1, 0]),
+        ({"area": "north", "price": "dontcare"}, [0, 0, 0, 1]),
+    ],
+)
+def test_match_vector(state, vector):
+    assert toy_domain().match_vector(state) == vector
+
+
+def test_trains_are_searched_by_real_times():
+    trains = real_domain("train")
+    state = {"departure": "cambridge", "destination": "ely", "day": "monday", "leave": "21:00"}
+    assert sorted(trains.database.rows[row]["leave"] for row in trains.find(state)) == ["21:50", "23:50"]
+    assert [trains.database.rows[row]["leave"] for row in trains.find(state | {"arrive": "23:00"})] == ["21:50"]
+
+
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        ("your reference number is ab12cd34 .", "your reference number is [value_reference] ."),
+        ("Call 01223 351707 , postcode C.B 2 , 1 U.F", "call [value_phone] , postcode [value_postcode]"),
+        (
+            "TR1234 leaves at 9:05 and arrives by 5pm",
+            "[value_id] leaves at [value_leave] and arrives by [value_arrive]",
+        ),
+        ("from Ely to Ely , barely", "from [value_departure] to [value_destination] , barely"),
+        ("Two fit , at 4.40 pounds for 3 people", "[value_choice] fit , at [value_price] for [value_people] people"),
+    ],
+)
+def test_multiwoz_replies_are_delexicalised_without_spans(text, expected):
+    assert data.delexicalise(text, [data.Phrases({"ely": "[value_destination]"})], travel=True) == expected.split()
+
+
+VALUES = {"Blue Door": "name", "Blue Door Inn": "name", "north": "area", "01223 351707": "phone"}
+NOT_VALUES = ["blue", "northern", "doorway", "is", "number", "reference", ",", "?"]
+
+
+@quick
+@given(
+    st.lists(st.sampled_from([*VALUES, *NOT_VALUES])), st.sampled_from([str, str.upper]), st.sampled_from([" ", "  "])
+)
+def test_delexicalising_replaces_every_value_and_nothing_else(pieces, case, gap):
+    text = case(" ".join(pieces).replace(" ", gap))
+    expected = [f"[value_{VALUES[piece]}]" if piece in VALUES else piece for piece in pieces]
+    phrases = data.Phrases({value.lower(): f"[value_{slot}]" for value, slot in VALUES.items() if slot != "phone"})
+    assert data.delexicalise(text, [phrases]) == expected
+    db = "name,area,phone\nBlue Door,north,01223 351707\nBlue Door Inn,north,yes\n"
+    (domain,) = data.load_domains([own_folder(db, json.dumps({"turns": [TURN | {"system": text}]}))])
+    assert domain.dialogs[0].turns[0].reply == expected
+
+
+def test_multiwoz_is_read_from_its_archive(monkeypatch):
+    def exchange(user, system, acts, semi, book):
+        metadata = {"hotel": {"semi": semi, "book": book}}
+        return [{"text": user, "metadata": {}}, {"text": system, "metadata": metadata, "dialog_act": acts}]
+
+    booking = {"stay": "2", "booked": [{"reference": "ABCDEFGH"}]}
+    log = exchange("In the center", "Try Oak Lodge", {}, {"area": "center", "type": "not mentioned"}, {"booked": []})
+    log += exchange("Two nights", "Done : ABCDEFGH", {"Booking-Book": [["Ref", "?"]]}, {"stars": "don't care"}, booking)
+    goal = {"hotel": {"info": {"area": "centre"}, "reqt": ["phone", "parking"], "book": {"stay": "2"}}, "taxi": {}}
+    corpus = {
+        "SNG01.json": {"goal": goal, "log": log},
+        "MUL02.json": {"goal": goal | {"taxi": {"info": {}}}, "log": log},
+    }
+    monkeypatch.setenv("DIALOG_DATA", "cache")
+    write("cache/multiwoz/hotel_db.json", '[{"id": "0", "name": "oak lodge", "area": "centre"}]')
+    with zipfile.ZipFile(f"cache/{data.MULTIWOZ_ZIP}", "w") as archive:
+        archive.writestr("annotated_user_da_with_span_full.json", json.dumps(corpus))
+    (dialog,) = data.load_domains(["hotel"])[0].dialogs
+    first, second = dialog.turns
+    assert (dialog.id, dialog.goal) == ("sng01", Goal({"area": "centre"}, ["phone", "reference"]))
+    assert (first.reply, first.state, first.booked) == (["try", "[value_name]"], {"area": "centre"}, False)
+    assert second.reply == ["done", ":", "[value_reference]"] and second.booked
+    assert second.state == {"area": "centre", "stars": "dontcare", "stay": "2"}
+    assert second.acts == [("hotel", "offerbooked", "reference")]
+
+
+def test_schema_guided_replies_take_the_longer_span_and_leave_booleans():
+    frame = {
+        "slots": [{"slot": "city", "start": 0, "exclusive_end": 4}, {"slot": "name", "start": 0, "exclusive_end": 10}],
+        "actions": [{"slot": "seats", "values": ["2"]}, {"slot": "music", "values": ["True"]}],
+    }
+    assert (
+        data.sgd_reply("Napa Grill has 2 of 20, true.", frame)
+        == "[value_name] has [value_seats] of 20 , true .".split()
+    )
+
+
+TARGET_SIZES = dict(zip(data.MULTIWOZ, [150, 1311, 345, 636, 434, 245, 287]))
+TARGET_SIZES |= {"Restaurants_1": 367, "Events_1": 216, "Flights_2": 185, "RentalCars_1": 104, "Services_1": 178}
+
+
+@pytest.mark.parametrize("target, size", TARGET_SIZES.items())
+def test_every_real_target_loads_apart_from_its_sources(target, size):
+    sources = data.default_sources(data.domain_name(target.upper()))
+    assert target not in sources and len(sources) == (7 if target in data.SGD else 6)
+    dialogs = real_domain(target).dialogs
+    assert len(dialogs) == approx(size, rel=0.02) and all(dialog.turns for dialog in dialogs)
+    assert not {dialog.id for dialog in dialogs} & {d.id for source in sources for d in real_domain(source).dialogs}
 
 
 def test_demo_template_is_the_demo_and_never_overwrites():
@@ -416,13 +576,123 @@ def test_f1_by_domain():
     assert (scores["f1_word"], scores["f1_word_weather"], scores["f1_word_navigate"]) == (50, 100, 0)
 
 
+def said(response, **state):
+    return {"response": response, "state": {"cafe": state} if state else {}}
+
+
+OFFER, PHONE = "try [value_name]", "call [value_phone]"
+BROAD, RIGHT = said(OFFER, area="north"), said(OFFER, area="north", price="cheap")
+
+
+@pytest.mark.parametrize(
+    "predictions, overlap, strict",
+    [
+        ([RIGHT, RIGHT | {"response": PHONE}], (True, True), (True, True)),
+        ([RIGHT, RIGHT], (True, False), (True, False)),
+        ([BROAD, BROAD | {"response": PHONE}], (True, True), (False, False)),
+        ([BROAD, RIGHT], (True, False), (True, False)),
+        ([RIGHT, BROAD], (True, False), (True, False)),
+        ([RIGHT, said(OFFER + PHONE, area="south")], (False, False), (False, False)),
+        ([RIGHT | {"response": PHONE}] * 2, (False, False), (False, False)),
+        ([said(OFFER + PHONE)] * 2, (False, False), (False, False)),
+    ],
+    ids="right no-phone too-broad narrowed widened replaced no-offer no-state".split(),
+)
+def test_inform_and_success_by_hand(predictions, overlap, strict):
+    dialog = Dialog("1", "cafe", [Turn([], [])] * 2, Goal(RIGHT["state"]["cafe"], ["phone"]))
+    assert metrics.inform_success(predictions, dialog, toy_domain(), strict=False) == overlap
+    assert metrics.inform_success(predictions, dialog, toy_domain(), strict=True) == strict
+
+
+@pytest.mark.parametrize("booked", [False, True])
+def test_a_reference_counts_only_where_a_booking_was_made(booked):
+    dialog = Dialog("1", "cafe", [Turn([], [], booked=booked)], Goal({}, ["reference"], "none"))
+    assert metrics.inform_success([said("[value_reference]")], dialog, toy_domain(), strict=True) == (True, booked)
+
+
+def test_slot_and_act_f1_by_hand():
+    acts = [("cafe", "inform", "name"), ("cafe", "bye", "none")]
+    domain = toy_domain([Dialog("1", "cafe", [Turn([], [], state={"area": "north", "price": "dear"}, acts=acts)])])
+    scores = metrics.score_dialogs({"1": [RIGHT | {"acts": acts[:1] * 3}]}, [domain])
+    assert (scores["slot_f1"], scores["act_f1"]) == approx((50, 200 / 3))
+    assert "act_f1" not in metrics.score_dialogs({"1": [RIGHT]}, [domain])
+
+
+def rescore(capsys, dataset, path):
+    capsys.readouterr()
+    metrics.main(["--dataset", str(dataset), str(path)])
+    return json.loads(capsys.readouterr().out)
+
+
 @pytest.mark.parametrize("kind", ["gold", "retrieved", "noisy"])
 @pytest.mark.parametrize("name", data.BENCHMARKS)
-def test_golden_replies_get_the_reference_scores(name, kind):
-    expected, corpus = read(golden("replies/expected.json"))[f"{name}-{kind}.txt"], real_corpus(name)
-    replies = [line.split() for line in golden(f"replies/{name}-{kind}.txt").read_text("utf-8").splitlines()]
-    scores = metrics.score_replies(replies, corpus.splits["test"], corpus.entities)
+def test_golden_replies_get_the_reference_scores(name, kind, capsys):
+    needs(name)
+    expected = read(golden("replies/expected.json"))[f"{name}-{kind}.txt"]
+    scores = rescore(capsys, name, golden(f"replies/{name}-{kind}.txt"))
     assert {score: scores[score] for score in expected} == approx(expected, abs=0.01)
+
+
+def test_golden_systems_get_the_standard_scorers_verdict_on_every_dialog(capsys):
+    needs("multiwoz")
+    for name, expected in read(golden("multiwoz/expected.json")).items():
+        predictions, domains = metrics.read_predictions("multiwoz", golden(f"multiwoz/{name}"))
+        cases = [(dialog, domain) for domain in domains for dialog in domain.dialogs]
+        verdicts = {d.id: [*metrics.inform_success(predictions[d.id], d, domain, strict=True)] for d, domain in cases}
+        assert verdicts == expected["by_dialog"], name
+    scores = rescore(capsys, "multiwoz", golden(f"multiwoz/{name}"))
+    assert all(round(scores[f"{score}_strict"], 1) == expected[score] for score in ("inform", "success"))
+
+
+GOLD_SCORES = dict.fromkeys(data.SGD, (100, 100)) | {  # Inform and Success of the human replies, by another scorer
+    "Media_1": (99.6, 99.6),
+    "Restaurants_1": (98.6, 98.6),
+    "attraction": (98, 92),
+    "restaurant": (93.7, 84.9),
+    "train": (95.4, 89.3),
+    "hotel": (85.5, 77),
+    "taxi": (100, 97.7),
+    "police": (100, 93.5),
+    "hospital": (100, 91.3),
+}
+
+
+@pytest.mark.parametrize("name", GOLD_SCORES)
+def test_gold_replies_score_as_documented_in_every_domain(name):
+    domain, (inform, success) = real_domain(name), GOLD_SCORES[name]
+    scores = metrics.score_dialogs(metrics.controls(domain.dialogs, domain)["gold"], [domain])
+    assert scores["bleu"] == approx(100) and scores["act_f1"] == 100
+    assert scores["inform"] >= inform - 3 and scores["success"] >= success - 3
+
+
+def test_stuffing_games_the_papers_rule_but_not_the_strict_one():
+    (domain,) = data.load_domains([own_folder()])
+    scores = {name: metrics.score_dialogs(c, [domain]) for name, c in metrics.controls(domain.dialogs, domain).items()}
+    successes = {name: (row["success"], row["success_strict"]) for name, row in scores.items()}
+    assert successes == {"gold": (100, 100), "empty": (0, 0), "stuffed": (100, 0)}
+
+
+def test_a_replies_file_may_hold_an_empty_reply(capsys):
+    folder = benchmark_folder("folder", "xenia")
+    for text in "Try XENIA now\n\n", "\ufefftry xenia now\r\n\r\n", "\ntry xenia now":
+        assert rescore(capsys, folder, write("replies.txt", text))["f1_macro"] == 50
+
+
+@pytest.mark.parametrize(
+    "dataset, name, content, cause",
+    [
+        ("folder", "short.txt", "hi\n", "1 replies, but the test set of folder has 2 turns"),
+        ("folder", "long.txt", "hi\n" * 3, "3 replies, but the test set of folder has 2 turns"),
+        ("own", "long.json", json.dumps({"1": [RIGHT] * 2}), "dialog 1 has 1 system turns, but 2 predictions"),
+        ("own", "stranger.json", json.dumps({"9": [RIGHT]}), "stranger.json: dialog 9"),
+        ("own", "shape.json", json.dumps({"1": ["hi"]}), "shape.json: dialog 1: expected"),
+        ("own", "broken.json", "{\n", "broken.json:2: broken JSON"),
+        ("nowhere", "replies.txt", "hi\n", "nowhere"),
+    ],
+)
+def test_predictions_that_do_not_fit_get_no_score(dataset, name, content, cause, capsys):
+    own_folder(), benchmark_folder("folder", "xenia")
+    assert cause in refusal(capsys, metrics.main, "--dataset", dataset, write(name, content))
 
 
 # ============================================================================================================== common
@@ -449,7 +719,7 @@ def test_unknown_words_are_copied_under_ids_of_their_own():
 
 
 def test_vocabulary_leaves_out_rare_words_that_can_be_copied():
-    dialogs = [[(["shared", "rare"], ["rare", "generated"])], [(["shared", "once"], [])]]
+    dialogs = [({"shared", "rare", "generated"}, {"generated"}), ({"shared", "once"}, set())]
     assert common.worth_knowing(dialogs) == ["generated", "shared"]
 
 
@@ -897,7 +1167,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
-def test_ttos_run_folder(ttos_run, cafes):
+def test_ttos_run_folder(ttos_run, cafes, capsys):
     results = read(ttos_run / "results.json")
     assert results["config"]["hidden"] == 8 and "from" in results["config"]
     assert results["data"]["db.csv"] == {"blob": data.blob_id((cafes / "db.csv").read_bytes()), "pinned": False}
@@ -911,6 +1181,7 @@ def test_ttos_run_folder(ttos_run, cafes):
     net.load_state_dict(model["weights"])
     replies = ttos.respond(net, ttos.make_examples(data.load_corpus(str(cafes)).splits["test"], net.vocabulary))
     assert (ttos_run / "predictions.txt").read_text().splitlines() == [*map(" ".join, replies)]
+    assert rescore(capsys, cafes, ttos_run / "predictions.txt") == results["scores"]["ttos"]
 
 
 @pytest.mark.parametrize("stage", TTOS_STAGES)
@@ -966,16 +1237,10 @@ def test_ablations_take_over_the_stages_that_match(flags, taken, trained, ttos_r
     assert_same_training(run, ttos_run, taken)
 
 
-def benchmark_folder(name, test_word):
-    for split, word in ("train", "zorba"), ("dev", "yara"), ("test", test_word):
-        write(f"{name}/{split}.txt", f"0 cafe name {word}\n1 any cafe ?\ttry {word} now\t['{word}']\n\n" * 2)
-    return name
-
-
 def test_the_test_file_changes_no_trained_weight():
     first, second = (run_ttos(benchmark_folder(word, word), out=f"{word}-run") for word in ("try", "xenia"))
     assert_same_training(first, second, TTOS_STAGES)
-    assert not {"xenia", "yara"} & set(common.load_file(second / "model.pt")["words"])
+    assert not {"xenia", "xenias", "yara", "yaras"} & set(common.load_file(second / "model.pt")["words"])
 
 
 def test_vectors_start_the_embeddings_and_untrained_stages_are_reported(capsys):
@@ -1024,3 +1289,355 @@ def test_ttos_learns_the_demo_and_names_entities_it_never_saw():
     assert metrics.mean(unseen) > 0.3
     ttos.main(["--dataset", "demo", "--out", "run"])
     assert read("run/results.json")["scores"]["ttos"]["f1_micro"] >= 90
+
+
+# ================================================================================================================ dast
+
+DAST_SCORES = {"inform", "success", "inform_strict", "success_strict", "bleu", "slot_f1", "act_f1"}
+
+
+@pytest.fixture(scope="session")
+def domain(cafes):
+    return data.load_domains([str(cafes)])[0]
+
+
+def learners(domain, device=CPU, **changes):
+    """A float64 student, its teacher, and three turns that differ in length."""
+    config = dast.Settings(**{"vectors": "none", "embedding": 6, "hidden": 10, "max_span": 8} | changes)
+    student = dast.Student(common.Vocabulary(dast.words_of(domain.dialogs[:3])), config).double().to(device)
+    examples = dast.labelled_examples(domain.dialogs, domain, student.vocabulary)[:3]
+    return student, dast.MetaTeacher(config).double().to(device), examples
+
+
+def meta_loss(student, teacher, batch):
+    return dast.adapted_loss(student, batch, dast.token_weights(teacher, student, batch))
+
+
+def test_transformer_layer_equals_torchs_in_output_and_gradient():
+    ours, theirs = dast.TransformerLayer(10, 5), nn.TransformerEncoderLayer(10, 5, 10, dropout=0, batch_first=True)
+    for mine, their in zip(ours.parameters(), theirs.parameters(), strict=True):
+        mine.data = their.data.normal_(std=0.5)
+    x, mask = torch.randn(2, 4, 10, requires_grad=True), torch.arange(4) < torch.tensor([[2], [4]])
+    got, wanted = ours(x, mask)[mask], theirs(x, src_key_padding_mask=~mask)[mask]
+    assert_close(got, wanted)
+    probe = torch.randn_like(got)
+    gradients = [torch.autograd.grad(y, [x, *net.parameters()], probe) for y, net in ((got, ours), (wanted, theirs))]
+    assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_the_students_losses_ignore_padding_and_other_turns(domain):
+    student, _, examples = learners(domain)
+    together = student(dast.collate(examples, student))
+    for i, turn in enumerate(examples):
+        for (alone,), batched in zip(student(dast.collate([turn], student)), together, strict=True):
+            assert_close(nn.functional.pad(alone, (0, batched.shape[1] - len(alone))), batched[i])
+
+
+def test_the_match_vector_reaches_the_act_and_reply_but_not_the_belief(domain):
+    student, _, examples = learners(domain)
+    batch = dast.collate(examples, student)
+    other = student(batch._replace(match=batch.match.roll(1, 1)))
+    assert [torch.equal(*pair) for pair in zip(student(batch), other)] == [True, False, False]
+
+
+@pytest.mark.parametrize("part", ["encoder_B", "encoder_C", "decoder_B", "decoder_A", "decoder_R"])
+def test_every_gru_uses_its_adapted_weights(part, domain):
+    student, _, examples = learners(domain)
+    batch, before = dast.collate(examples, student), weights(student)
+    adapted = {name: 2 * value for name, value in before.items() if name.startswith(part) and "recurrent" in name}
+    assert not torch.allclose(torch.func.functional_call(student, adapted, (batch,))[-1], student(batch)[-1])
+    assert same(weights(student), before)
+
+
+@pytest.mark.parametrize("whose", ["student", "teacher"])
+@pytest.mark.parametrize("order", [1, 2])
+def test_the_meta_gradient_matches_finite_differences_at_second_order_only(order, whose, domain):
+    student, teacher, examples = learners(domain, order=order, inner_lr=0.3)
+    batch = dast.collate(examples, student)
+    omega = teacher(batch, student).detach()  # a constant for the student, although the teacher reads its encoder
+    parameters = [*(student if whose == "student" else teacher).parameters()]
+    gradient = nn.utils.parameters_to_vector(torch.autograd.grad(meta_loss(student, teacher, batch), parameters))
+    start, direction = nn.utils.parameters_to_vector(parameters).detach(), torch.randn_like(gradient)
+
+    def loss_at(step):
+        nn.utils.vector_to_parameters(start + step * direction, parameters)
+        return dast.adapted_loss(student, batch, omega if whose == "student" else teacher(batch, student)).item()
+
+    slope = (loss_at(1e-6) - loss_at(-1e-6)) / 2e-6
+    assert gradient.any() and ((gradient @ direction).item() == approx(slope, rel=1e-5)) == (order == 2)
+
+
+@pytest.mark.parametrize("method", ["dast", "maml", "transfer"])
+def test_uniform_weights_give_the_maml_loss(method, domain):
+    student, teacher, examples = learners(domain, method=method, inner_lr=0.3)
+    batch, stepped = dast.collate(examples, student), copy.deepcopy(student)
+    teacher.W.weight.data.zero_()
+
+    def cross_entropy():
+        spans = zip(stepped(batch), (batch.belief, batch.act, batch.reply))
+        return sum((losses.sum(1) / (span != PAD).sum(1)).mean() for losses, span in spans)
+
+    cross_entropy().backward()
+    sgd(stepped, 0 if method == "transfer" else 0.3).step()
+    assert meta_loss(student, teacher if method == "dast" else None, batch).item() == approx(cross_entropy().item())
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("mover, direction", [(0, -1), (1, 1)], ids=["student", "teacher"])
+def test_the_teacher_raises_the_loss_that_the_student_lowers(mover, direction, order, domain):
+    *networks, examples = learners(domain, order=order, lr=1e-4, l2=0)
+    batch, before = dast.collate(examples, networks[0]), [*map(weights, networks)]
+    loss = dast.meta_step(*networks, [dast.make_optimisers(*networks)[mover]], [batch])
+    assert (meta_loss(*networks, batch) - loss).sign() == direction
+    assert [same(weights(net), old) for net, old in zip(networks, before)] == [mover != 0, mover != 1]
+
+
+def test_the_regulariser_pushes_the_teacher_away_from_uniform_weights(domain):
+    student, teacher, examples = learners(domain, lr=1e-4, l2=1e4)
+    batch = dast.collate(examples, student)
+    before = torch.special.entr(teacher(batch, student)).sum()
+    dast.meta_step(student, teacher, dast.make_optimisers(student, teacher)[1:], [batch])
+    assert torch.special.entr(teacher(batch, student)).sum() < before
+
+
+def test_eq_1_sums_over_domains(domain):
+    student, teacher, examples = learners(domain, clip=math.inf)
+    batches = [dast.collate(some, student) for some in (examples[:1], examples[1:])]
+    expected = torch.autograd.grad(
+        sum(meta_loss(student, teacher, batch) for batch in batches), [*student.parameters()]
+    )
+    dast.meta_step(student, teacher, dast.make_optimisers(student, teacher), batches)
+    assert_close([parameter.grad for parameter in student.parameters()], [*expected])
+
+
+def test_weights_depend_on_the_context_but_not_on_padding_or_other_turns(domain):
+    student, teacher, examples = learners(domain)
+    assert len({len(turn.reply) for turn in examples}) > 1 and len({len(turn.context) for turn in examples}) > 1
+    for turn, batched in zip(examples, teacher(dast.collate(examples, student), student)):
+        (alone,) = teacher(dast.collate([turn], student), student)
+        assert alone.sum().item() == approx(1) and not batched[len(alone) :].any()
+        assert_close(batched[: len(alone)], alone)
+        (elsewhere,) = teacher(dast.collate([turn._replace(context=turn.context[::-1])], student), student)
+        assert (elsewhere - alone).abs().max() > 1e-5
+
+
+def test_the_bound_keeps_the_weights_from_collapsing_on_one_token(domain):
+    def greatest_ratio(bound):
+        student, teacher, examples = learners(domain, bound=bound)
+        teacher.W.weight.data *= 1000
+        omega = teacher(dast.collate(examples[:1], student), student)
+        return omega.max() / omega.min()
+
+    assert greatest_ratio(1) <= math.exp(2) + 1e-9 and greatest_ratio(0) > 1e6
+
+
+def dast_step(domain, device, **changes):
+    """A meta-step's loss, and the gradients of the student and the teacher."""
+    student, teacher, examples = learners(domain, device, **changes)
+    loss = dast.meta_step(student, teacher, dast.make_optimisers(student, teacher), [dast.collate(examples, student)])
+    return [loss, *(parameter.grad for parameter in [*student.parameters(), *teacher.parameters()])]
+
+
+def test_a_meta_step_gives_every_parameter_a_finite_gradient(domain):
+    assert all(tensor.isfinite().all() and tensor.any() for tensor in dast_step(domain, CPU))
+
+
+def test_a_meta_step_never_leaves_its_device(domain):
+    assert all(tensor.is_meta for tensor in dast_step(domain, torch.device("meta")))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_steps_agree_with_the_cpu(domain):
+    def steps(device):
+        torch.manual_seed(0)
+        return ttos_steps(device, dropout=0) + dast_step(domain, device)
+
+    assert_close(steps(torch.device("cuda")), steps(CPU), rtol=1e-3, atol=1e-6, check_device=False)
+
+
+def test_new_words_keep_the_old_weights_and_start_from_their_vectors(domain):
+    student, _, _ = learners(domain)
+    wider = student.with_words(["emu", "yak"], {"yak": [1.0] * 6})
+    assert wider.vocabulary.words == [*student.vocabulary.words, "emu", "yak"]
+    assert all(torch.equal(new[: len(old)], old) for new, old in zip(wider.parameters(), student.parameters()))
+    assert wider.embed(torch.tensor(wider.vocabulary.ids["yak"])).tolist() == [1] * 6
+
+
+def area_dialog(area):
+    """The second turn's state holds what only the first turn's user said."""
+    turn = Turn(["in", area], ["which", "price"], state={"area": area}, acts=[("cafe", "request", "price")])
+    last = Turn(["cheap"], OFFER.split(), state={"area": area, "price": "cheap"}, acts=[("cafe", "inform", "name")])
+    return Dialog(area, "cafe", [turn, last])
+
+
+@pytest.fixture(scope="session")
+def adapted():
+    """A student that met every word of its task in the shots."""
+    shots, rng = [area_dialog(f"zone{i}") for i in range(3)], common.seed_all("shots")
+    config = dast.Settings(embedding=16, hidden=20, max_span=8, adapt_lr=0.02, adapt_epochs=60)
+    student = dast.Student(common.Vocabulary([]), config).with_words(dast.words_of(shots), {})
+    dast.adapt(student, None, dast.labelled_examples(shots, toy_domain(), student.vocabulary), rng)
+    return student
+
+
+def test_words_of_the_shots_are_learned_and_those_of_the_test_are_copied(adapted):
+    dialogs = [area_dialog("north"), area_dialog("south")]
+    assert "north" not in adapted.vocabulary.ids
+    assert dast.predict(adapted, dialogs, toy_domain()) == metrics.controls(dialogs, toy_domain())["gold"]
+
+
+def test_gold_labels_reach_neither_the_replies_nor_the_database(adapted):
+    def converse(dialog):
+        domain, queries = toy_domain(), []
+        domain.find = lambda state: queries.append(state) or data.Domain.find(domain, state)
+        return dast.predict(adapted, [dialog], domain), queries
+
+    scrambled = area_dialog("north")
+    scrambled.turns[-1].reply = ["bye"]
+    for turn in scrambled.turns:
+        turn.state, turn.acts, turn.booked = {"area": "south"}, [("general", "bye", "none")], False
+    predictions, queries = converse(scrambled)
+    assert (predictions, queries) == converse(area_dialog("north"))
+    assert queries == [turn["state"]["cafe"] for turn in predictions["north"]]
+
+
+def test_every_adaptation_starts_afresh_and_leaves_the_teacher_alone(domain, monkeypatch):
+    student, teacher, _ = learners(domain, shots=2, adapt_epochs=2)
+    before, adapt, trained = [weights(student), weights(teacher)], dast.adapt, []
+
+    def spy(learner, *arguments):
+        assert all(torch.equal(new[: len(old)], old) for new, old in zip(learner.parameters(), before[0].values()))
+        trained.append(learner)
+        return adapt(learner, *arguments)
+
+    def scores(out, number, teacher=teacher):
+        return dast.adapt_and_test(common.Run(common.RunSettings(out=out), {}), number, student, teacher, domain)[
+            "scores"
+        ]
+
+    monkeypatch.setattr(dast, "adapt", spy)
+    alone, _, after_another, _ = scores("a", 1), scores("b", 0), scores("b", 1), scores("c", 1, teacher=None)
+    assert alone == after_another
+    assert [same(weights(trained[0]), weights(other)) for other in trained[1:]] == [False, True, False]
+    assert same(weights(student), before[0]) and same(weights(teacher), before[1])
+
+
+TINY_DAST = """--vectors none --embedding 6 --hidden 10 --layers 1 --max-span 8 --batch-size 10 --device cpu
+    --lr 0.03 --epochs 2 --shots 2 --runs 2 --adapt-epochs 2""".split()
+
+
+@pytest.fixture(scope="session")
+def run_dast(cafes, tmp_path_factory):
+    sources = [tmp_path_factory.mktemp(name) for name in ("gym", "shop")]
+    for folder, name in zip(sources, ("gym", "shop")):
+        data.write_demo(folder, name, size=5)
+
+    def run(*flags, out="run"):
+        dast.main([*map(str, ["--target", cafes, "--sources", *sources, "--out", out, *TINY_DAST, *flags])])
+        return Path(out)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def dast_run(run_dast, tmp_path_factory):
+    """A finished, unbroken run. Tests only read it."""
+    return run_dast(out=tmp_path_factory.mktemp("dast"))
+
+
+def assert_same_adaptation(first, second):
+    assert_same_training(first, second, ["meta_train"])
+    a, b = (common.load_file(run / "run_1.pt") for run in (first, second))
+    assert a["words"] == b["words"] and same(a["student"], b["student"])
+
+
+def test_dast_run_folder(run_dast, cafes, capsys):
+    run = run_dast(*"--embedding 16 --hidden 20 --max-span 14 --adapt-lr 0.02 --adapt-epochs 60".split())
+    results = read(run / "results.json")
+    runs = results["scores"]["dast"].pop("runs")
+    assert results["speed"].keys() == {"meta_train", "adapt", "decode"} and len(runs) == 2
+    assert all(results["scores"][system].keys() == DAST_SCORES for system in ("dast", "gold", "empty", "stuffed"))
+    assert results["scores"]["dast"] == approx({name: (runs[0][name] + runs[1][name]) / 2 for name in DAST_SCORES})
+    assert len(read(run / "predictions.json")) == 8 - 2
+    assert all(runs[0][name] > 0 for name in ("bleu", "slot_f1", "act_f1"))
+    assert rescore(capsys, cafes, run / "predictions.json") == runs[0]
+
+
+@pytest.mark.parametrize("label, resumes_at", [("meta_train 2/", "meta_train 2/"), ("adapt", "run 1/2")])
+def test_dast_killed_in_any_stage_ends_like_an_unbroken_run(label, resumes_at, run_dast, dast_run, monkeypatch, capsys):
+    kill(monkeypatch, run_dast, label)
+    capsys.readouterr()
+    run = run_dast()
+    out, err = capsys.readouterr()
+    assert err.startswith(resumes_at) and "order 2" in out and "teacher's weights" in out and "\033" not in out
+    assert_same_adaptation(run, dast_run)
+    assert read(run / "results.json")["scores"] == read(dast_run / "results.json")["scores"]
+
+
+def test_dast_killed_between_adaptations_does_only_the_rest(run_dast, dast_run, capsys):
+    shutil.copytree(dast_run, "run", ignore=shutil.ignore_patterns("results.json", "predictions.json", "run_2.pt"))
+    assert read(run_dast() / "results.json")["scores"] == read(dast_run / "results.json")["scores"]
+    assert capsys.readouterr().err.startswith("run 2/2")
+    assert read("run/predictions.json") == read(dast_run / "predictions.json")
+
+
+def test_no_test_dialog_reaches_the_vocabulary_the_training_or_the_stopping(run_dast, dast_run, cafes):
+    path = shutil.copytree(cafes, Path(cafes.name)) / "dialogs.jsonl"
+    lines, secret = path.read_text().splitlines(), {"user": "secret", "system": "hidden", "state": {"area": "moon"}}
+    for number in read(dast_run / "predictions.json"):
+        lines[int(number) - 1] = json.dumps({"turns": [secret]})
+    write(path, "\n".join(lines))
+    run = run_dast("--target", path.parent, "--runs", 1)
+    assert_same_adaptation(run, dast_run)
+    assert read(run / "predictions.json") != read(dast_run / "predictions.json")
+
+
+@pytest.mark.parametrize("flags", ["--method maml", "--method transfer", "--order 1"])
+def test_every_method_trains_anew_on_the_same_shots(flags, run_dast, dast_run, capsys):
+    run = run_dast("--from", dast_run, "--runs", 1, *flags.split())
+    ours, theirs = (read(folder / "results.json") for folder in (run, dast_run))
+    assert ours["stages"]["meta_train"]["curve"] != theirs["stages"]["meta_train"]["curve"]
+    assert read(run / "predictions.json").keys() == read(dast_run / "predictions.json").keys()
+    assert flags.removeprefix("--method").strip("- ") in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("flags", ["--shots 3", "--runs 3", "--target own"])
+def test_other_adaptations_take_over_the_meta_training(flags, run_dast, dast_run, capsys):
+    own_folder()
+    run = run_dast("--from", dast_run, *flags.split())
+    assert "meta_train: taken from" in capsys.readouterr().err
+    ours, theirs = (read(folder / "predictions.json") for folder in (run, dast_run))
+    assert (ours == theirs) == (flags == "--runs 3")
+
+
+def test_a_schema_guided_run_with_glove_rescores(capsys):
+    needs("sgd", "glove")
+    flags = "--sources Banks_1 --vectors glove --embedding 50 --runs 1 --max-steps 1 --batch-size 64 --max-span 3"
+    dast.main(["--target", "rentalcars_1", "--out", "run", *TINY_DAST, *flags.split()])
+    (scores,) = read("run/results.json")["scores"]["dast"]["runs"]
+    assert rescore(capsys, "sgd", "run/predictions.json") == scores
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        ("--target nowhere", "nowhere"),
+        ("--sources nowhere", "nowhere"),
+        ("--target own --sources own", "different domains"),
+        ("--target own", '"state"'),
+        ("--shots 8", "leaves no test dialog"),
+        ("--hidden 12", "multiple of --heads"),
+        ("--order 3", "--order"),
+        ("--vectors absent.txt", "absent.txt"),
+    ],
+)
+def test_dast_mistakes_exit_2_with_one_line(flags, cause, run_dast, capsys):
+    own_folder(dialogs=LINE.replace('"state"', '"note"') if "state" in cause else LINE)
+    assert cause in refusal(capsys, lambda argv: run_dast(*argv), *flags.split())
+    assert not Path("run").exists()
+
+
+def test_dast_adapts_to_the_demo():
+    dast.main(["--target", "demo", "--out", "run"])
+    success = {system: scores["success_strict"] for system, scores in read("run/results.json")["scores"].items()}
+    assert success["dast"] >= max(success["empty"], success["unadapted"]) + 30
