@@ -35,7 +35,7 @@ Item = TypeVar("Item")
 
 SPECIALS = ["<pad>", "<sos>", "<eos>", "<unk>"]
 PAD, SOS, EOS, UNK = range(4)
-SPARE = 32  # embedding rows that stand in for unknown words
+SPARE = 128  # embedding rows that stand in for unknown words
 
 
 class Vocabulary:
@@ -62,20 +62,15 @@ class Vocabulary:
         return [self.words[i] if i < len(self) else copied.get(i, SPECIALS[UNK]) for i in ids]
 
 
-def worth_knowing(dialogs: Iterable[Iterable[tuple[Iterable[str], Iterable[str]]]]) -> list[str]:
-    """The vocabulary of dialogs given as (input, output) pairs: words of two dialogs, and words that must be generated.
+def worth_knowing(dialogs: Iterable[tuple[Iterable[str], Iterable[str]]]) -> list[str]:
+    """The words that two dialogs use, or that one must generate. Each dialog is (words used, words generated).
 
     The rest stay unknown, which is how training teaches a network to copy words that it has never seen.
     """
-    dialog_count: Counter[str] = Counter()
-    generated: set[str] = set()
-    for pairs in dialogs:
-        words: set[str] = set()
-        for inputs, outputs in pairs:
-            generated |= set(outputs) - set(inputs)
-            words.update(inputs, outputs)
-        dialog_count.update(words)
-    return sorted(word for word, count in dialog_count.items() if count > 1 or word in generated)
+    counts: Counter[str] = Counter()
+    for used, generated in dialogs:
+        counts.update([*set(used), *generated, *generated])
+    return sorted(word for word, count in counts.items() if count >= 2)
 
 
 class Embedding(nn.Embedding):

@@ -110,7 +110,11 @@ def spans(dialog: Dialog) -> Iterable[tuple[Tokens, Tokens, Tokens, Tokens, Toke
 
 
 def words_of(dialogs: Iterable[Dialog]) -> Tokens:
-    return common.worth_knowing([(last + C, B + A + R) for last, C, B, A, R in spans(dialog)] for dialog in dialogs)
+    def words(dialog: Dialog) -> tuple[Tokens, Tokens]:
+        turns = [(last + C, B + A + R) for last, C, B, A, R in spans(dialog)]
+        return [w for x, y in turns for w in x + y], [w for x, y in turns for w in y if w not in x]
+
+    return common.worth_knowing(map(words, dialogs))
 
 
 def make_example(last_belief: Tokens, context: Tokens, vocabulary: Vocabulary) -> Example:

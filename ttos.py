@@ -44,7 +44,7 @@ class Settings(common.RunSettings):
     key_size: int = flag(64, "size of the dialogue memory's keys (ours)", least=1)
     hops: int = flag(3, "hops over the KB memory", least=1)
     dropout: float = flag(0.2, "dropout in the student and teachers", most=0.9)
-    init_std: float = flag(0.1, "the paper's N(0, 0.01), read as a variance")
+    init_std: float = flag(0.05, "the weights' initial spread (ours: see `initialise`)")
     beam: int = flag(2, "beam width, as in the authors' code", least=1, most=4)
     max_reply: int = flag(40, "the longest reply to decode, in words (ours)", least=1)
     # Training. The paper gives no lengths, and a rate for the GAN stage alone: the others were chosen on dev.
@@ -105,12 +105,21 @@ def contexts(dialog: Dialog) -> list[Tokens]:
 
 
 def build_vocabulary(train: list[Dialog]) -> Vocabulary:
-    """From the training dialogs alone. Any other word can still be copied."""
+    """From the training dialogs alone. Any other word can still be copied.
 
-    def pairs(dialog: Dialog) -> list[tuple[Tokens, Tokens]]:
-        return [(x + [w for line in t.kb for w in line], t.reply) for x, t in zip(contexts(dialog), dialog.turns)]
+    Paper silent: being a value in a dialog's KB does not earn a word its place. Names and phone numbers then stay
+    unknown, and the network learns to look them up, where it would otherwise learn the training set's by heart.
+    """
 
-    return Vocabulary(common.worth_knowing(map(pairs, train)))
+    def words(dialog: Dialog) -> tuple[set[str], set[str]]:
+        used, generated = set[str](), set[str]()
+        for context, turn in zip(contexts(dialog), dialog.turns):
+            values = {line[-1] for line in turn.kb}
+            used |= {*context, *turn.reply, *(word for line in turn.kb for word in line)} - values
+            generated |= set(turn.reply) - values - set(context)
+        return used, generated
+
+    return Vocabulary(common.worth_knowing(map(words, train)))
 
 
 def make_examples(dialogs: list[Dialog], vocabulary: Vocabulary) -> list[Example]:
