@@ -178,10 +178,10 @@ class GRU(nn.Module):
         h_gates, h_new = torch.baddbmm(self.recurrent_bias, h, self.recurrent_weight).split(sizes, -1)
         reset, update = torch.sigmoid(x_gates + h_gates).chunk(2, -1)
         candidate = torch.tanh(x_new + reset * h_new)
-        return candidate + update * (h - candidate)
+        return torch.lerp(candidate, h, update)  # (1 - update) * candidate + update * h
 
     def scan(self, x: Tensor, h: Tensor) -> Tensor:
-        """Every time step: (D, T, B, I), (D, B, H) -> (D, T, B, H). Time comes before batch, to keep a step contiguous."""
+        """Every time step: (D, T, B, I), (D, B, H) -> (D, T, B, H). Time before batch keeps a step contiguous."""
         states = []
         for projected in self.project(x).unbind(1):
             h = self.step(projected, h)

@@ -404,7 +404,7 @@ def make_optimisers(student: Student, teacher: MetaTeacher | None) -> list[Optim
 
 
 def domain_batches(domains: Sequence[list[Example]], size: int, rng: random.Random) -> list[tuple[list[Example], ...]]:
-    """An epoch's steps, each with a batch from every domain. Paper silent: an epoch is as many turns as the sources hold."""
+    """An epoch: each step has a batch from every domain. Paper silent: it is as many turns as the sources hold."""
     steps = math.ceil(sum(map(len, domains)) / size / len(domains))
     columns = []
     for examples in domains:
@@ -560,7 +560,7 @@ def sample_weights(
 # --------------------------------------------------------------------------------------------------- the command line
 
 PAPER_COLUMNS = ("inform", "success", "bleu", "slot_f1", "act_f1")
-PAPER: dict[str, dict[str, tuple[float | None, ...]]] = {  # Tables 1, 2 and 3
+PAPER: dict[str, Any] = {  # Tables 1, 2 and 3
     "attraction": {"maml": (45.5, 22.5, 9.5, 31.5, 40.0), "dast": (54.7, 32.5, 10.2, 38.4, 41.4)},
     "restaurant": {"maml": (46.0, 10.8, 7.0, 36.1, 32.7), "dast": (51.2, 17.5, 8.0, 42.5, 36.9)},
     "train": {"maml": (76.3, 49.0, 5.7, 37.5, 29.0), "dast": (76.9, 50.0, 5.5, 41.8, 31.0)},

@@ -96,9 +96,10 @@ class InputError(Exception):
 @contextmanager
 def plain_errors(*others: type[Exception]) -> Iterator[None]:
     """End a command with one line and status 2 on a mistake of the user's, in place of a traceback."""
+    mistakes: tuple[type[Exception], ...] = (InputError, OSError, *others)
     try:
         yield
-    except (InputError, OSError, *others) as error:
+    except mistakes as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
     except KeyboardInterrupt:
@@ -119,6 +120,8 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{first_line + error.lineno - 1}: broken JSON: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{path}:{first_line}: broken JSON: a number too long, or nesting too deep") from None
 
 
 def read_json(path: Path) -> Any:
@@ -219,7 +222,7 @@ PUNCTUATION = r"""!-/:-@\[-^`{-~“”„«»…–—¿¡€£。、"""  # the 
 UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"  # scripts written without spaces: one token a character
 TOKEN = re.compile(rf"\d+(?:[:.]\d+)+|n't|'(?:s|m|d|re|ve|ll)\b|[a-z]+(?=n't)|[^\s{PUNCTUATION}{UNSPACED}]+|\S")
 YES_NO = {"yes", "no", "true", "false"}  # cells that are never looked for in a reply
-DONTCARE = "dontcare"
+DONTCARE, DONTCARE_SPELLINGS = "dontcare", re.compile(r"do ?n ?'?t care")
 
 
 def tokenise(text: str) -> Tokens:
@@ -255,13 +258,13 @@ class Phrases:
             self.longest[words[0]] = max(self.longest[words[0]], len(words))
 
     def replace(self, tokens: Tokens) -> Tokens:
-        result, start = [], 0
-        while start < len(tokens):
-            ends = range(min(start + self.longest.get(tokens[start], 0), len(tokens)), start, -1)
-            end = next((end for end in ends if " ".join(tokens[start:end]) in self.table), None)
-            result.append(self.table[" ".join(tokens[start:end])] if end else tokens[start])
-            start = end or start + 1
-        return result
+        result, done = [], 0
+        for start in [i for i, token in enumerate(tokens) if token in self.longest]:
+            for end in range(min(start + self.longest[tokens[start]], len(tokens)), start, -1):
+                if start >= done and (phrase := " ".join(tokens[start:end])) in self.table:
+                    result += [*tokens[done:start], self.table[phrase]]
+                    done = end
+        return result + tokens[done:]
 
 
 class Database:
@@ -426,19 +429,19 @@ def read_state(value: Any, columns: list[str], where: str) -> State:
         if slot not in columns:
             raise InputError(f"{where}: the slot '{slot}' is no column of db.csv; choose from {', '.join(columns)}")
         if text := canonical(str(expect(cell, str | int | float, where, f"one value for the slot '{slot}'"))):
-            state[slot] = DONTCARE if re.fullmatch(r"do ?n ?'?t care", text) else text
+            state[slot] = DONTCARE if DONTCARE_SPELLINGS.fullmatch(text) else text
     return state
 
 
 def read_folder(folder: Path, files: Files) -> tuple[Database, list[tuple[Dialog, dict[str, Any]]]]:
     """The database, and each dialog, tokenised, beside its JSON object (with `where`, its file and line)."""
     database, path = Database(read_csv(record(folder / "db.csv", files))), record(folder / "dialogs.jsonl", files)
-    dialogs = []
+    dialogs: list[tuple[Dialog, dict[str, Any]]] = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.strip():
             continue
         where, shape = f"{path}:{number}", 'a dialog like {"turns": [{"user": "...", "system": "..."}]}'
-        raw = with_keys(parse_json(line, path, number), where, shape) | {"where": where}
+        raw: dict[str, Any] = {**with_keys(parse_json(line, path, number), where, shape), "where": where}
         raw["turns"] = [with_keys(turn, where, shape) for turn in expect(raw.get("turns") or None, list, where, shape)]
         turns: list[Turn] = []
         for turn in raw["turns"]:
@@ -495,9 +498,12 @@ def own_corpus(folder: Path) -> Corpus:
 # ------------------------------------------------------------------------------------------------- DAST: a domain
 
 
+CLOCK_24 = re.compile(r"\d\d:\d\d")
+
+
 def minutes(time: str) -> int:
     """HH:MM as minutes. Anything else is 0, as in the standard MultiWOZ scorer."""
-    return int(time[:2]) * 60 + int(time[3:5]) if re.match(r"\d\d:\d\d", time) else 0
+    return int(time[:2]) * 60 + int(time[3:5]) if CLOCK_24.match(time) else 0
 
 
 # How a cell is compared with a wanted value, where equality is not the rule.
@@ -641,13 +647,14 @@ def own_domain(folder: Path) -> Domain:
 
 MULTIWOZ = ("attraction", "restaurant", "train", "hotel", "taxi", "police", "hospital")
 MULTIWOZ_SEARCH = {
-    "name": "part", "food": "part", "departure": "part", "destination": "part", "leave": "no earlier", "arrive": "no later",
-    "area": "or unknown", "pricerange": "or unknown", "type": "or unknown", "stars": "equal", "parking": "equal",
-    "internet": "equal", "day": "equal", "department": "equal",
+    "name": "part", "food": "part", "departure": "part", "destination": "part", "leave": "no earlier",
+    "arrive": "no later", "area": "or unknown", "pricerange": "or unknown", "type": "or unknown", "stars": "equal",
+    "parking": "equal", "internet": "equal", "day": "equal", "department": "equal",
 }  # fmt: skip
 MULTIWOZ_SLOT_NAMES = {
-    "leaveat": "leave", "arriveby": "arrive", "trainid": "id", "duration": "time", "entrancefee": "price", "fee": "price",
-    "ticket": "price", "addr": "address", "post": "postcode", "ref": "reference", "depart": "departure", "dest": "destination",
+    "leaveat": "leave", "arriveby": "arrive", "trainid": "id", "duration": "time", "entrancefee": "price",
+    "fee": "price", "ticket": "price", "addr": "address", "post": "postcode", "ref": "reference",
+    "depart": "departure", "dest": "destination",
 }  # fmt: skip
 MULTIWOZ_SPELLINGS = Phrases(
     {word: str(number) for number, word in enumerate("two three four five six seven eight nine ten".split(), 2)}
@@ -678,9 +685,9 @@ MULTIWOZ_NUMBERS = [  # values that their neighbours give away, tried once the d
     ("choice", r"\d{1,4}"),
 ]
 WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
-STARTS, ENDS = re.compile(r"from|leav|depart|pick"), re.compile(r"to$|arriv|into$|by$|get")
 
 
+@functools.cache
 def multiwoz_slot(name: str) -> str:
     name = name.lower().replace(" ", "")
     return MULTIWOZ_SLOT_NAMES.get(name, name)
@@ -690,8 +697,8 @@ def multiwoz_slot(name: str) -> str:
 def multiwoz_text(text: str) -> str:
     """One spelling for text, states, goals and databases."""
     text = " ".join(MULTIWOZ_SPELLINGS.replace(tokenise(text)))
-    if re.fullmatch(r"do ?n ?'?t care", text):
-        return DONTCARE
+    if not re.search(r"\d|\bone ", text):
+        return DONTCARE if DONTCARE_SPELLINGS.fullmatch(text) else text
     text = CLOCK_12.sub(lambda m: f"{int(m[1]) % 12 + 12 * (m[3] == 'p'):02}{m[2] or ':00'}", text)
     for pattern, replacement in MULTIWOZ_FORMATS:
         text = pattern.sub(replacement, text)
@@ -699,7 +706,7 @@ def multiwoz_text(text: str) -> str:
 
 
 def multiwoz_state(values: dict[str, Any]) -> State:
-    state = {multiwoz_slot(slot): multiwoz_text(value) for slot, value in values.items() if isinstance(value, str)}
+    state = {multiwoz_slot(slot): multiwoz_text(v) for slot, v in values.items() if v and isinstance(v, str)}
     return {slot: value for slot, value in state.items() if value not in ("", "not mentioned", "no mentioned")}
 
 
@@ -737,7 +744,7 @@ def delexicalise(text: str, phrases: Sequence[Phrases], travel: bool = False) ->
     """A MultiWOZ reply with placeholders for its values, found without spans: codes, then phrases, then numbers."""
 
     def replace(text: str, patterns: list[tuple[str, str]]) -> str:
-        for slot, pattern in patterns:
+        for slot, pattern in patterns if re.search(r"\d", text) else ():  # most replies have no digit at all
             text = re.sub(rf"(?<!\S)(?:{pattern})(?!\S)", placeholder(slot), text)
         return text
 
@@ -747,10 +754,13 @@ def delexicalise(text: str, phrases: Sequence[Phrases], travel: bool = False) ->
     tokens = replace(" ".join(tokens), MULTIWOZ_NUMBERS).split()
     starting = False  # on a journey, the latest cue ("from", "arrives") says which end a place or time belongs to
     for i, token in enumerate(tokens):
-        starting = bool(STARTS.match(token)) or (starting and not ENDS.match(token))
-        if re.fullmatch(r"\d\d:\d\d", token):
+        if token.startswith(("from", "leav", "depart", "pick")):
+            starting = True
+        elif token in ("to", "into", "by") or token.startswith(("arriv", "get")):
+            starting = False
+        if CLOCK_24.fullmatch(token):
             tokens[i] = placeholder(("leave" if starting else "arrive") if travel else "time")
-        elif token == placeholder("destination") and starting:
+        elif starting and token == placeholder("destination"):
             tokens[i] = placeholder("departure")
     return tokens
 
@@ -814,9 +824,11 @@ def read_multiwoz(names: Collection[str], ids: Collection[str] | None = None) ->
     domains = []
     for name in names:
         files = dict(corpus_file)
+        mine = {key: raw for key, raw in corpus.items() if [d for d in MULTIWOZ if raw["goal"].get(d)] == [name]}
+        if ids is not None and not mine:
+            continue
         rows, slots = multiwoz_phrases(name, files)
         database, phrases = Database(rows), Phrases({value: placeholder(slot) for value, slot in slots.items()})
-        mine = {key: raw for key, raw in corpus.items() if [d for d in MULTIWOZ if raw["goal"].get(d)] == [name]}
         domain = Domain(
             name,
             [multiwoz_dialog(key, raw, name, phrases) for key, raw in sorted(mine.items())],
@@ -883,9 +895,10 @@ def read_sgd(service: str) -> Domain:
         i["name"]: [*i["required_slots"], *i["optional_slots"]] for i in schema["intents"] if not i["is_transactional"]
     }
     free_text = {slot["name"] for slot in schema["slots"] if not slot["is_categorical"]}
-    dialogs, pool, wordings = [], {}, defaultdict[tuple[str, str], Counter[str]](Counter)
+    dialogs, pool = list[Dialog](), dict[tuple, Row]()
+    wordings: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for raw in (raw for shard in shards for raw in sgd_shard(shard, files) if raw["services"] == [service]):
-        turns, goal = [], Goal(offer="none")
+        turns, goal = list[Turn](), Goal(offer="none")
         for user, system in zip(raw["turns"][::2], raw["turns"][1::2]):
             heard, said = user["frames"][0], system["frames"][0]
             for act in heard["actions"] + said["actions"]:
@@ -925,7 +938,7 @@ def domain_name(name: str) -> str:
 
 
 def default_sources(target: str) -> list[str]:
-    """The paper's: the other MultiWOZ domains, or seven Schema-Guided services. A user's folder gets all of MultiWOZ."""
+    """The paper's: the other MultiWOZ domains, or seven Schema-Guided services. A folder gets all of MultiWOZ."""
     if target == "demo":
         return [f"demo:{domain}" for domain in DEMO_DOMAINS if domain != DEMO_TARGET]
     return [source for source in (SGD_SOURCES if target in SGD else MULTIWOZ) if source != target]

@@ -8,6 +8,7 @@ Every score is a percentage. docs/metrics.md defines each, and says which one th
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import math
 import sys
@@ -169,7 +170,7 @@ def score_dialogs(predictions: Mapping[str, Sequence[Prediction]], domains: Iter
     """DAST's scores over the dialogs that `predictions` names. Act F1 needs every turn's "acts"."""
     cases = [(predictions[d.id], d, domain) for domain in domains for d in domain.dialogs if d.id in predictions]
     turns = [(said, turn, dialog.domain) for some, dialog, _ in cases for said, turn in zip(some, dialog.turns)]
-    scores = {}
+    scores = Scores()
     for suffix, strict in ("", False), ("_strict", True):
         informs, successes = zip(*(inform_success(*case, strict) for case in cases))
         scores |= {f"inform{suffix}": 100 * mean(informs), f"success{suffix}": 100 * mean(successes)}
@@ -258,4 +259,5 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # reading a corpus makes a million objects and no garbage; looking for it takes a third of the time
     main()

@@ -490,19 +490,22 @@ def amalgamate(experiment: Experiment, student: Network, teachers: list[Network]
     common.seed_all(settings.seed, "discriminators")
     discriminators = nn.ModuleList(Discriminator(len(student.vocabulary), settings) for _ in teachers)  # line 1
     discriminators.to(experiment.run.device)
-    optimisers = [common.adam(network.parameters(), settings.gan_lr) for network in (student, discriminators)]
-    if settings.distill == "gan":
-        step = partial(adversarial_step, student, teachers, discriminators, *optimisers)
-    else:
-        step = partial(kd_step, student, teachers, optimisers[0])
+    G_optimiser, D_optimiser = (common.adam(net.parameters(), settings.gan_lr) for net in (student, discriminators))
+
+    def step(examples: list[Example]) -> Tensor:
+        batch = collate(examples, student)
+        if settings.distill == "kd":
+            return kd_step(student, teachers, G_optimiser, batch)
+        return adversarial_step(student, teachers, discriminators, G_optimiser, D_optimiser, batch)
+
     return experiment.fit(
         "ttos",
         student,
-        lambda examples: step(collate(examples, student)),
+        step,
         goal="bleu + f1_micro",
         later=(),
         epochs=settings.gan_epochs,
-        optimisers=optimisers,
+        optimisers=[G_optimiser, D_optimiser],
         others=[discriminators],
     )
 

@@ -1,0 +1,215 @@
+"""Turns per second and peak memory of every stage, through the product's own functions, on real batches.
+
+    python scripts/benchmark.py [JOB...] [--device cuda]
+
+Each job runs in a process of its own, so that the peak memory is its own. docs/performance.md has the method.
+"""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))
+
+import common  # noqa: E402
+import dast  # noqa: E402
+import data  # noqa: E402
+import metrics  # noqa: E402
+import ttos  # noqa: E402
+
+Case = tuple[str, Callable[[], Any], int]  # a name, the work, and how many turns that is (0: report the time alone)
+
+
+def each(step: Callable[[Any], Any], batches: Sequence[Any]) -> Callable[[], None]:
+    def work() -> None:
+        for batch in batches:
+            step(batch)
+
+    return work
+
+
+def spread(batches: list[Any], cost: Callable[[Any], float], count: int) -> list[Any]:
+    """`count` of an epoch's batches, evenly spaced from the cheapest to the dearest."""
+    ranked = sorted(batches, key=cost)
+    return [ranked[int((i + 0.5) * len(ranked) / count)] for i in range(count)]
+
+
+def padded(batch: Sequence[Any], lengths: Callable[[Any], Sequence[float]]) -> float:
+    return len(batch) * sum(map(max, zip(*map(lengths, batch))))
+
+
+def ttos_cases(dataset: str, device: torch.device) -> Iterator[Case]:
+    # The authors' batch is 8 dialogs: 32 turns of CamRest, 21 of In-Car.
+    settings = ttos.Settings(batch_size=32 if dataset == "camrest" else 21)
+    corpus = data.load_corpus(dataset)
+    yield "load the corpus", partial(data.load_corpus, dataset), 0
+    vocabulary = ttos.build_vocabulary(corpus.splits["train"])
+    train, test = (ttos.make_examples(corpus.splits[split], vocabulary) for split in ("train", "test"))
+    epoch = common.shuffled_batches(train, settings.batch_size, ttos.lengths, random.Random(0))
+    batches = spread(epoch, partial(padded, lengths=ttos.lengths), 25)
+    turns, student = sum(map(len, batches)), ttos.Network(vocabulary, settings).to(device)
+    optimiser = common.adam(student.parameters(), settings.lr)
+    # The supervised steps come first, so that the later stages decode replies of a real length.
+    yield (
+        "supervised",
+        each(lambda b: ttos.supervised_step(student, optimiser, ttos.collate(b, student)), batches),
+        turns,
+    )
+    teachers = [copy.deepcopy(student).eval() for _ in range(2)]
+    reward, teacher = ttos.rewards(corpus.entities)["dp"], copy.deepcopy(student)
+    scst = partial(ttos.scst_step, teacher, common.adam(teacher.parameters(), settings.scst_lr), reward=reward)
+    yield "scst", each(scst, batches), turns
+    discriminators = torch.nn.ModuleList(ttos.Discriminator(len(vocabulary), settings) for _ in teachers).to(device)
+    D_optimiser = common.adam(discriminators.parameters(), settings.gan_lr)
+    gan = partial(ttos.adversarial_step, student, teachers, discriminators, optimiser, D_optimiser)
+    yield "adversarial", each(lambda b: gan(ttos.collate(b, student)), batches), turns
+    yield "decode", partial(ttos.respond, student.eval(), test), len(test)
+    yield "decode, one reply at a time", each(lambda e: ttos.respond(student, [e]), test[:50]), 50
+    replies = [example.turn.reply for example in test]
+    yield "score", partial(metrics.score_replies, replies, corpus.splits["test"], corpus.entities), 0
+
+
+def dast_cases(target_name: str, device: torch.device) -> Iterator[Case]:
+    names = [*data.default_sources(target_name), target_name]
+    *sources, target = data.load_domains(names)
+    shots, test = dast.draw(target, dast.Settings.shots, random.Random(0))
+    vocabulary = common.Vocabulary(dast.words_of([*(d for source in sources for d in source.dialogs), *shots]))
+    train = [dast.labelled_examples(source.dialogs, source, vocabulary) for source in sources]
+    epoch = dast.domain_batches(train, dast.Settings.batch_size, random.Random(0))
+    steps = spread(epoch, lambda step: sum(padded(batch, dast.lengths) for batch in step), 6)
+    student, teacher = (
+        dast.Student(vocabulary, dast.Settings()).to(device),
+        dast.MetaTeacher(dast.Settings()).to(device),
+    )
+    optimisers = dast.make_optimisers(student, teacher)
+
+    def meta_step(step: Sequence[list[dast.Example]]) -> None:
+        dast.meta_step(student, teacher, optimisers, (dast.collate(batch, student) for batch in step))
+
+    for order in 1, 2:
+        student.settings = replace(student.settings, order=order)
+        yield f"meta-training, order {order}", each(meta_step, steps), sum(len(b) for step in steps for b in step)
+    examples = dast.labelled_examples(shots, target, vocabulary)
+    adapt = partial(dast.adapt, student, teacher, examples, random.Random(0))
+    yield "adaptation", adapt, len(examples) * student.settings.adapt_epochs
+    yield "decode", partial(dast.predict, student, test, target), sum(len(dialog.turns) for dialog in test)
+    yield (
+        "decode, one reply at a time",
+        each(lambda d: dast.predict(student, [d], target), test[:10]),
+        sum(len(dialog.turns) for dialog in test[:10]),
+    )
+    yield "score", partial(metrics.score_dialogs, metrics.controls(test, target)["gold"], [target]), 0
+
+
+def scaling_cases(device: torch.device) -> Iterator[Case]:
+    """One supervised TTOS step as the KB and the context grow tenfold, and an epoch's batching as the data does."""
+    dialogs = data.load_corpus("camrest").splits["train"]
+    vocabulary = ttos.build_vocabulary(dialogs)
+    examples, student = ttos.make_examples(dialogs, vocabulary), ttos.Network(vocabulary, ttos.Settings()).to(device)
+    optimiser = common.adam(student.parameters(), 1e-3)
+    some = [example for example in examples if len(example.kb) == 40 and len(example.context) <= 80][:32]
+    for label, kb, context in ("as it is", 1, 1), ("KB x10", 10, 1), ("context x10", 1, 10):
+        batch = ttos.collate([e._replace(kb=e.kb * kb, context=e.context * context) for e in some], student)
+        yield f"one step, {label}", partial(ttos.supervised_step, student, optimiser, batch), 0
+    for times in 1, 10:
+        yield (
+            f"batching, dialogs x{times}",
+            partial(common.shuffled_batches, examples * times, 32, ttos.lengths, random.Random(0)),
+            0,
+        )
+
+
+def command_cases() -> Iterator[Case]:
+    """Whole commands, start-up included."""
+
+    def command(*words: Any) -> Callable[[], Any]:
+        return partial(subprocess.run, [sys.executable, *map(str, words)], cwd=ROOT, check=True, capture_output=True)
+
+    yield "ttos.py --help", command("ttos.py", "--help"), 0
+    yield "dast.py --help", command("dast.py", "--help"), 0
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "predictions"
+        for dataset in data.BENCHMARKS:
+            test = data.load_corpus(dataset, ["test"]).splits["test"]
+            path.write_text("".join(" ".join(turn.reply) + "\n" for dialog in test for turn in dialog.turns))
+            yield f"metrics.py, {dataset}", command("metrics.py", "--dataset", dataset, path), 0
+        for dataset, name in ("multiwoz", "hotel"), ("multiwoz", "restaurant"), ("sgd", "Restaurants_1"):
+            (domain,) = data.load_domains([name])
+            common.write_json(path, metrics.controls(domain.dialogs, domain)["gold"])
+            yield f"metrics.py, {name}", command("metrics.py", "--dataset", dataset, path), 0
+    for name in "hotel", "Restaurants_1":
+        code = f"import data; data.load_domains([*data.default_sources({name!r}), {name!r}])"
+        yield f"load {name} and its sources", command("-c", code), 0
+
+
+JOBS: dict[str, Callable[[torch.device], Iterator[Case]]] = {
+    "camrest": partial(ttos_cases, "camrest"),
+    "incar": partial(ttos_cases, "incar"),
+    "hotel": partial(dast_cases, "hotel"),
+    "scaling": scaling_cases,
+    "commands": lambda device: command_cases(),
+}
+
+
+def median_seconds(work: Callable[[], Any], device: torch.device, repeats: int) -> float:
+    times = []
+    for _ in range(1 + repeats):  # the first is a warm-up
+        started = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times[1:])
+
+
+def peak_mib(device: torch.device) -> float:
+    """The job's peak so far."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated() / 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(JOBS)} (default: all)")
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    jobs = arguments.jobs or list(JOBS)
+    if unknown := set(jobs) - set(JOBS):
+        parser.error(f"no job {min(unknown)}; choose from {', '.join(JOBS)}")
+    if len(jobs) > 1:
+        for job in jobs:
+            flags = ["--device", arguments.device, "--repeats", str(arguments.repeats)]
+            subprocess.run([sys.executable, __file__, job, *flags], check=True)
+        return
+    with data.plain_errors(common.RunError):
+        device = common.pick_device(arguments.device)
+        square = torch.randn(1024, 1024, device=device)
+        rate = 2 * 1024**3 / median_seconds(lambda: square @ square, device, 9) / 1e9
+        print(f"{jobs[0]} on {device}, {torch.get_num_threads()} threads, float32 matmul at {rate:.0f} GFLOP/s")
+        common.seed_all(0)
+        for name, work, turns in JOBS[jobs[0]](device):
+            seconds = median_seconds(work, device, arguments.repeats)
+            figure = f"{turns / seconds:8.0f} turns/s" if turns else f"{1000 * seconds:8.0f} ms     "
+            print(f"  {name:36}{figure}  {peak_mib(device):6.0f} MiB", flush=True)
+
+
+if __name__ == "__main__":
+    main()
