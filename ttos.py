@@ -49,7 +49,7 @@ class Settings(common.RunSettings):
     max_reply: int = flag(40, "the longest reply to decode, in words (ours)", least=1)
     # Training. The paper gives no lengths, and a rate for the GAN stage alone: the others were chosen on dev.
     batch_size: int = flag(32, "turns a batch: about the paper's 8 dialogs", least=1)
-    clip: float = flag(5.0, "largest gradient norm, as in the authors' code")
+    clip: float = flag(100.0, "largest gradient norm: a guard only, since Eq. 2 sums over words (ours)")
     lr: float = flag(1e-3, "Adam's rate for the supervised student S#")
     epochs: int = flag(25, "epochs for S#")
     scst_lr: float = flag(1e-4, "Adam's rate for the teachers")
