@@ -156,41 +156,38 @@ def through_eos(tokens: Tensor) -> Tensor:
 
 
 class GRU(nn.Module):
-    """A gated recurrent unit (Cho et al., 2014) in torch.nn.GRU's form, for D directions that run side by side."""
+    """A gated recurrent unit (Cho et al., 2014), in torch.nn.GRU's form.
 
-    def __init__(self, inputs: int, hidden: int, directions: int = 1) -> None:
+    A `pair` is two GRUs that run side by side: every weight, input and state then has a first axis of 2.
+    """
+
+    def __init__(self, inputs: int, hidden: int, pair: bool = False) -> None:
         super().__init__()
 
         def uniform(*shape: int) -> nn.Parameter:
-            return nn.Parameter(torch.empty(directions, *shape).uniform_(-(hidden**-0.5), hidden**-0.5))
+            return nn.Parameter(torch.empty((2, *shape) if pair else shape).uniform_(-(hidden**-0.5), hidden**-0.5))
 
         self.input_weight, self.input_bias = uniform(inputs, 3 * hidden), uniform(1, 3 * hidden)
         self.recurrent_weight, self.recurrent_bias = uniform(hidden, 3 * hidden), uniform(1, 3 * hidden)
-
-    def project(self, x: Tensor) -> Tensor:
-        """The input's share of the gates, for all steps at once: (D, T, B, I) -> (D, T, B, 3H)."""
-        return torch.baddbmm(self.input_bias, x.flatten(1, 2), self.input_weight).unflatten(1, x.shape[1:3])
-
-    def step(self, projected: Tensor, h: Tensor) -> Tensor:
-        """One time step: (D, B, 3H), (D, B, H) -> (D, B, H)."""
-        sizes = [2 * h.shape[-1], h.shape[-1]]
-        x_gates, x_new = projected.split(sizes, -1)
-        h_gates, h_new = torch.baddbmm(self.recurrent_bias, h, self.recurrent_weight).split(sizes, -1)
-        reset, update = torch.sigmoid(x_gates + h_gates).chunk(2, -1)
-        candidate = torch.tanh(x_new + reset * h_new)
-        return torch.lerp(candidate, h, update)  # (1 - update) * candidate + update * h
+        self.affine = torch.baddbmm if pair else torch.addmm  # (b, x, W) -> b + x W
 
     def scan(self, x: Tensor, h: Tensor) -> Tensor:
-        """Every time step: (D, T, B, I), (D, B, H) -> (D, T, B, H). Time before batch keeps a step contiguous."""
-        states = []
-        for projected in self.project(x).unbind(1):
-            h = self.step(projected, h)
+        """(T, B, I), (B, H) -> (T, B, H). Time comes before batch, which keeps each step's slice contiguous."""
+        # The input's share of the gates needs no recurrence: one product serves all T steps.
+        projected = self.affine(self.input_bias, x.flatten(-3, -2), self.input_weight).unflatten(-2, x.shape[-3:-1])
+        sizes, states = [2 * h.shape[-1], h.shape[-1]], []
+        for x_t in projected.unbind(-3):
+            x_gates, x_new = x_t.split_with_sizes(sizes, -1)
+            h_gates, h_new = self.affine(self.recurrent_bias, h, self.recurrent_weight).split_with_sizes(sizes, -1)
+            reset, update = torch.sigmoid(x_gates + h_gates).chunk(2, -1)
+            candidate = torch.tanh(x_new + reset * h_new)
+            h = torch.lerp(candidate, h, update)  # (1 - update) * candidate + update * h
             states.append(h)
-        return torch.stack(states, 1)
+        return torch.stack(states, -3)
 
     def forward(self, x: Tensor, h: Tensor) -> Tensor:
-        """One direction: (B, T, I), (B, H) -> (B, T, H)."""
-        return self.scan(x.transpose(0, 1).unsqueeze(0), h.unsqueeze(0)).squeeze(0).transpose(0, 1)
+        """(B, T, I), (B, H) -> (B, T, H)."""
+        return self.scan(x.transpose(0, 1), h).transpose(0, 1).contiguous()
 
 
 class BiGRU(nn.Module):
@@ -198,7 +195,7 @@ class BiGRU(nn.Module):
 
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
-        self.hidden, self.gru = hidden, GRU(inputs, hidden, directions=2)
+        self.hidden, self.gru = hidden, GRU(inputs, hidden, pair=True)
 
     def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """(B, S, I), (B, S) -> states (B, S, 2H), which mean nothing at padding, and both final states (B, 2H)."""

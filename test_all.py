@@ -911,7 +911,7 @@ def force_gates(net, g1, g2):
 
 def test_initialisation_is_the_papers():
     net = network(hidden=64, init_std=0.1)
-    for gate in net.decoder.recurrent_weight[0].chunk(3, -1):
+    for gate in net.decoder.recurrent_weight.chunk(3, -1):
         assert_close(gate @ gate.T, torch.eye(64))
     assert net.combine.weight.std().item() == approx(0.1, abs=0.005) and not net.combine.bias.any()
 

@@ -51,9 +51,9 @@ class Settings(common.RunSettings):
     batch_size: int = flag(32, "turns a batch: about the paper's 8 dialogs", least=1)
     clip: float = flag(100.0, "largest gradient norm: a guard only, since Eq. 2 sums over words (ours)")
     lr: float = flag(1e-3, "Adam's rate for the supervised student S#")
-    epochs: int = flag(25, "epochs for S#")
+    epochs: int = flag(24, "epochs for S#")
     scst_lr: float = flag(1e-4, "Adam's rate for the teachers")
-    scst_epochs: int = flag(6, "epochs for each teacher")
+    scst_epochs: int = flag(5, "epochs for each teacher")
     teachers: str = flag("both", "which teachers to learn from (Table 5)", ["both", "dp", "kb"])
     distill: str = flag("gan", "how to learn from them (Table 5)", ["gan", "kd"])
     alpha: float = flag(1.0, "weight of the teachers' term in Eq. 11")
@@ -62,7 +62,7 @@ class Settings(common.RunSettings):
 
 
 PRESETS: dict[str, dict[str, Any]] = {  # a dataset's own defaults; flags still win
-    "incar": {"epochs": 12, "scst_epochs": 3, "gan_epochs": 3},
+    "incar": {"epochs": 18, "scst_epochs": 2, "gan_epochs": 3},
     "demo": {
         "embedding": 128,
         "hidden": 64,
@@ -270,7 +270,7 @@ def initialise(network: nn.Module, std: float) -> None:
         if name.endswith("bias"):
             nn.init.zeros_(parameter)
         elif name.endswith("recurrent_weight"):
-            for gate in (gate for direction in parameter.data for gate in direction.chunk(3, -1)):
+            for gate in (gate for gru in parameter.data.view(-1, *parameter.shape[-2:]) for gate in gru.chunk(3, -1)):
                 gate.copy_(nn.init.orthogonal_(torch.empty(gate.shape)))
         else:
             nn.init.normal_(parameter, std=std)
