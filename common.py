@@ -487,18 +487,22 @@ class Run:
         write_atomically(self.folder / f"{name}.pt", buffer.getvalue())
         self.save_clock()
 
-    def load(self, name: str, key: dict[str, Any]) -> dict[str, Any] | None:
+    def load(self, name: str, key: dict[str, Any], quiet: bool = False) -> dict[str, Any] | None:
         """This run's checkpoint of a stage or, failing that, a finished and matching one from --from."""
         path, other = self.folder / f"{name}.pt", Path(self.settings.reuse) / f"{name}.pt"
         if path.exists():
             return load_file(path)
         if self.settings.reuse and other.exists() and (checkpoint := load_file(other))["done"]:
-            if changed := differences(checkpoint["key"], key):
-                log(f"{name}: not taken from {other}, which has other {', '.join(changed[:5])}")
-                return None
-            log(f"{name}: taken from {other}")
-            self.save(name, checkpoint)
-            return checkpoint
+            changed = ", ".join(differences(checkpoint["key"], key)[:5])
+            if not quiet:
+                log(
+                    f"{name}: not taken from {other}, which has other {changed}"
+                    if changed
+                    else f"{name}: taken from {other}"
+                )
+            if not changed:
+                self.save(name, checkpoint)
+                return checkpoint
         return None
 
     def results(self) -> dict[str, Any] | None:
@@ -518,6 +522,17 @@ class Run:
         }
         write_json(self.folder / "results.json", results)
         return results
+
+
+def load_model(run: str | Path, script: str) -> dict[str, Any]:
+    """A finished run's model.pt, with its settings under their field names."""
+    path = Path(run) / "model.pt"
+    if not path.exists():
+        raise RunError(f"{run}: not a finished run, for it has no model.pt")
+    model = load_file(path)
+    if model.get("script") != script:
+        raise RunError(f"{path}: not a model of {script}")
+    return model | {"config": {"reuse" if key == "from" else key: value for key, value in model["config"].items()}}
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -623,6 +638,28 @@ class Progress:
     def pace(self) -> str:
         left = round((self.steps + self.later - len(self.losses)) * self.seconds() / len(self.losses))
         return f"{self.turns / self.seconds():.0f} turns/s  {left // 60}:{left % 60:02} left"
+
+
+def chat(make_bot: Callable[[str, str | None], Any], argv: Sequence[str] | None) -> bool:
+    """If the command line has --chat, answer each line of stdin with one of stdout. Returns whether it had."""
+    if not any(word.partition("=")[0] == "--chat" for word in (sys.argv[1:] if argv is None else argv)):
+        return False
+    parser = Parser(description="Talk to a finished run. An empty line starts a new dialog.")
+    parser.add_argument("--chat", metavar="RUN", required=True)
+    parser.add_argument("--db", metavar="FILE", help="talk about this database, in place of the run's own")
+    parser.add_argument("--explain", action="store_true", help="show the inner state on stderr")
+    arguments = parser.parse_args(argv)
+    bot = make_bot(arguments.chat, arguments.db)
+    if sys.stdin.isatty():
+        log("Type a line. An empty line starts a new dialog, and Ctrl-D ends.")
+    for line in sys.stdin:
+        if not line.strip():
+            bot.reset()
+            continue
+        print(bot.reply(line), flush=True)
+        if arguments.explain:
+            log(bot.explain())
+    return True
 
 
 def print_caveats(results: dict[str, Any], stand_ins: Sequence[str]) -> None:

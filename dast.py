@@ -2,6 +2,7 @@
 Setting". A student and a meta-teacher train against each other under MAML, then adapt to a new domain from 9 dialogs.
 
     python dast.py --target hotel
+    python dast.py --chat RUN [--db FILE] [--explain]
 
     Student Model        Student, Decoder                  Meta-Teacher Model   MetaTeacher, TransformerLayer
     Training Process     weighted_loss, adapted_loss (Eq. 1), meta_step (the Algorithm), meta_train
@@ -13,6 +14,7 @@ Setting". A student and a meta-teacher train against each other under MAML, then
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
 import statistics
@@ -61,18 +63,28 @@ class Settings(common.RunSettings):
     clip: float = flag(5.0, "largest gradient norm, as in the author's code")
     halve_after: int = flag(3, "halve the rates after this many epochs without a better dev loss", least=1)
     stop_after: int = flag(5, "stop after this many", least=1)
-    epochs: int = flag(10, "stop after this many epochs in any case (ours)")
+    epochs: int = flag(6, "stop after this many epochs in any case (ours)")
     # Adaptation.
     shots: int = flag(9, "target dialogs to adapt on; the rest are the test set", least=1)
     runs: int = flag(10, "adaptations, each with another draw of the shots", least=1)
     adapt_lr: float = flag(0.005, "Adam's rate on the shots")
     adapt_epochs: int = flag(30, "passes over the shots (ours, fixed on the development targets)")
+    swaps: int = flag(0, "copies of each shot with other values from the database (ours; not in the paper)")
 
 
 PRESETS: dict[str, dict[str, Any]] = {  # a target's own defaults; flags still win
     "demo": {"vectors": "none", "embedding": 32, "hidden": 40, "epochs": 3, "runs": 3, "lr": 0.01},
+    "a folder": {"swaps": 20, "adapt_epochs": 4},
 }
-ADAPTATION_SETTINGS = ("target", "shots", "runs", "adapt_lr", "adapt_epochs", "max_span")  # --from may change these
+ADAPTATION_SETTINGS = (
+    "target",
+    "shots",
+    "runs",
+    "adapt_lr",
+    "adapt_epochs",
+    "swaps",
+    "max_span",
+)  # --from may change these
 
 # ------------------------------------------------------------------------------------------------ turns as tensors
 
@@ -329,9 +341,8 @@ class MetaTeacher(nn.Module):
     def forward(self, batch: Batch, student: Student) -> Tensor:
         """omega (B, T): each row sums to 1 over the reply's tokens."""
         real, T = batch.reply != PAD, batch.reply.shape[1]
-        place = (batch.context != PAD).sum(1, keepdim=True) + torch.arange(
-            T, device=real.device
-        )  # (B, T) in [C_t, R_t]
+        start = (batch.context != PAD).sum(1, keepdim=True)
+        place = start + torch.arange(T, device=real.device)  # (B, T) where each reply token stands in [C_t, R_t]
         words = F.pad(batch.context, (0, T)).scatter(1, place, batch.reply)
         with torch.no_grad():  # Paper silent: the encoder is the student's, and must not ascend with the teacher
             h = student.encoder_C(words, student.embed)[0].states  # h_1 = Encoder_C([C_t, R_t])
@@ -415,13 +426,16 @@ def domain_batches(domains: Sequence[list[Example]], size: int, rng: random.Rand
     return list(zip(*columns))
 
 
+def split(source: Domain) -> tuple[list[Dialog], list[Dialog]]:
+    """Nine tenths of a source's dialogs to train on, and the rest for dev. The same in every run."""
+    return data.draw(source.dialogs, len(source.dialogs) * 9 // 10, random.Random(0))
+
+
 def meta_train(
     run: Run, sources: Sequence[Domain], settings: Settings
 ) -> tuple[Student, MetaTeacher | None, dict[str, Any]]:
     """Train on the source domains alone -> the student, the teacher and the stage's record."""
-    train_dialogs, dev_dialogs = zip(
-        *(draw(d, math.ceil(0.9 * len(d.dialogs) - 0.9), random.Random(0)) for d in sources)
-    )
+    train_dialogs, dev_dialogs = zip(*map(split, sources))
     vocabulary = Vocabulary(words_of(dialog for dialogs in train_dialogs for dialog in dialogs))
     train = [labelled_examples(dialogs, domain, vocabulary) for dialogs, domain in zip(train_dialogs, sources)]
     dev = [labelled_examples(dialogs, domain, vocabulary) for dialogs, domain in zip(dev_dialogs, sources)]
@@ -476,12 +490,12 @@ def dev_figures(student: Student, teacher: MetaTeacher | None, examples: list[Ex
 # ------------------------------------------------------------------------------------------ Adaptation and testing
 
 
-def draw(domain: Domain, size: int, rng: random.Random) -> tuple[list[Dialog], list[Dialog]]:
-    """`size` of a domain's dialogs, and all the others."""
-    chosen = set(rng.sample(range(len(domain.dialogs)), size))
-    return [d for i, d in enumerate(domain.dialogs) if i in chosen], [
-        d for i, d in enumerate(domain.dialogs) if i not in chosen
-    ]
+def swapped_examples(
+    swapped: list[Dialog], examples: list[Example], target: Domain, vocabulary: Vocabulary
+) -> list[Example]:
+    """Not in the paper (--swaps). A copy keeps its original's match vector, because that is what its reply answers."""
+    copies = labelled_examples(swapped, target, vocabulary)
+    return [copy._replace(match=original.match) for copy, original in zip(copies, itertools.cycle(examples))]
 
 
 def adapt(
@@ -506,7 +520,7 @@ def predict(student: Student, dialogs: Sequence[Dialog], domain: Domain) -> dict
     """All dialogs advance together, each on its own predicted belief. The one gold input is the last reply, in C_t."""
     predictions: dict[str, list[Prediction]] = {dialog.id: [] for dialog in dialogs}
     beliefs: dict[str, Tokens] = {dialog.id: [] for dialog in dialogs}
-    for t in range(max(len(dialog.turns) for dialog in dialogs)):
+    for t in range(max((len(dialog.turns) for dialog in dialogs), default=0)):
         going = [dialog for dialog in dialogs if t < len(dialog.turns)]
         examples = [make_example(beliefs[dialog.id], context(dialog, t), student.vocabulary) for dialog in going]
         outputs = common.map_batches(lambda some: student.respond(some, domain), examples, 256, lengths)
@@ -521,27 +535,28 @@ def adapt_and_test(
 ) -> dict[str, Any]:
     """One of the runs. Its draw depends on the seed and `number` alone, so every method gets the same shots."""
     settings, name = source.settings, f"run_{number + 1}"
-    if saved := run.load(name, run.key(["runs"])):
+    if saved := run.load(name, run.key(["runs"]), quiet=True):
         return saved
     rng = common.seed_all(settings.seed, "adapt", number)
-    shots, test = draw(target, settings.shots, rng)
-    words = [word for word in target.schema_words() + words_of(shots) if word not in source.vocabulary.ids]
+    shots, test = data.draw(target.dialogs, settings.shots, rng)
+    swapped = [data.swap_values(dialog, target, rng) for _ in range(settings.swaps) for dialog in shots]
+    words = [word for word in target.schema_words() + words_of(shots + swapped) if word not in source.vocabulary.ids]
     student = source.with_words(words, data.read_vectors(settings.vectors, set(words), settings.embedding))
     examples, outcome = labelled_examples(shots, target, student.vocabulary), dict[str, Any]()
-    if number == 0:
+    if number == 0 and test:
         controls = metrics.controls(test, target) | {"unadapted": predict(student, test, target)}
         outcome["controls"] = {system: metrics.score_dialogs(said, [target]) for system, said in controls.items()}
-        outcome["weights"] = sample_weights(student, teacher, examples[:5])
-    progress = adapt(student, teacher, examples, rng)
+    outcome["weights"] = sample_weights(student, teacher, examples[:5])
+    progress = adapt(student, teacher, examples + swapped_examples(swapped, examples, target, student.vocabulary), rng)
     if progress.losses and not math.isfinite(progress.loss()):
         raise common.RunError(f"{name}: the loss is not finite; try a lower --adapt-lr")
     started = time.perf_counter()
     predictions = predict(student, test, target)
     outcome["decode"] = {"turns": sum(map(len, predictions.values())), "seconds": time.perf_counter() - started}
     outcome["adapt"] = {"turns": progress.turns, "seconds": progress.seconds()}
-    outcome["scores"] = metrics.score_dialogs(predictions, [target])
+    outcome |= {"predictions": predictions, "scores": metrics.score_dialogs(predictions, [target]) if test else {}}
     if number == 0:
-        outcome |= {"predictions": predictions, "words": student.vocabulary.words, "student": student.state_dict()}
+        outcome |= {"words": student.vocabulary.words, "student": student.state_dict()}
     run.save(name, outcome | {"key": run.key(["runs"]), "done": True})
     common.log(f"run {number + 1}/{settings.runs}  " + "  ".join(f"{k} {v:.1f}" for k, v in outcome["scores"].items()))
     return outcome
@@ -573,14 +588,17 @@ PAPER: dict[str, Any] = {  # Tables 1, 2 and 3
 
 def train_and_test(run: Run, sources: Sequence[Domain], target: Domain, settings: Settings) -> dict[str, Any]:
     student, teacher, stage = meta_train(run, sources, settings)
-    outcomes = [adapt_and_test(run, number, student, teacher, target) for number in range(settings.runs)]
+    draws = settings.runs if settings.shots < len(target.dialogs) else 1  # all the dialogs can be drawn in one way only
+    outcomes = [adapt_and_test(run, number, student, teacher, target) for number in range(draws)]
     first, runs = outcomes[0], [outcome["scores"] for outcome in outcomes]
     common.write_json(run.folder / "predictions.json", first["predictions"])
+    model = {"script": "dast.py", "config": run.config, "words": first["words"], "weights": first["student"]}
+    run.save("model", model | {"rows": target.database.rows, "domain": target.saved()})
     means = {name: statistics.fmean(scores[name] for scores in runs) for name in runs[0]}
     return run.finish(
         speed={"meta_train": common.speed(stage)}
         | {name: common.speed(*(outcome[name] for outcome in outcomes)) for name in ("adapt", "decode")},
-        scores={settings.method: means | {"runs": runs}, **first["controls"]},
+        scores={settings.method: means | {"runs": runs}, **first["controls"]} if means else {},
         stages={"meta_train": stage},
         weights=first["weights"],
     )
@@ -596,6 +614,9 @@ def shade(token: str, weight: float) -> str:
 
 def report(results: dict[str, Any]) -> None:
     config, scores = results["config"], results["scores"]
+    if not scores:
+        print(f"All {config['shots']} dialogs were shots, so none is left for a test. The model is ready for --chat.")
+        return common.print_caveats(results, data.stand_ins(results["data"]))
     method, columns = config["method"], list(scores["gold"])
     rows = [[system, *(f"{row[name]:.1f}" for name in columns)] for system, row in scores.items()]
     if len(runs := scores[method]["runs"]) > 1:
@@ -615,12 +636,57 @@ def report(results: dict[str, Any]) -> None:
     common.print_caveats(results, data.stand_ins(results["data"]))
 
 
+class Bot:
+    """A finished run's first adapted student, to talk to: `Bot("runs/dast-hotel").reply("A cheap hotel?")`."""
+
+    def __init__(self, run: str | Path, db: str | Path | None = None) -> None:
+        model = common.load_model(run, "dast.py")
+        self.student = Student(Vocabulary(model["words"]), Settings(**model["config"])).eval()
+        self.student.load_state_dict(model["weights"])
+        database = data.Database(data.read_csv(Path(db)) if db else model["rows"])
+        self.domain = Domain(dialogs=[], database=database, files={}, **model["domain"])
+        if missing := [column for column in self.domain.searchable if column not in database.columns]:
+            raise InputError(f"{db}: the run searches by columns that this file lacks: {', '.join(missing)}")
+        self.reset()
+
+    def reset(self) -> None:
+        """Start a new dialog."""
+        self.dialog, self.belief, self.act = Dialog("chat", self.domain.name, []), Tokens(), Tokens()
+        self.matches, self.row = set[int](), -1  # the rows that fit the belief, and the one being talked about
+
+    def reply(self, text: str) -> str:
+        domain, turns = self.domain, self.dialog.turns
+        turn = data.Turn(domain.tokenise(text), [])
+        data.check_limits([*turns, turn], f"turn {len(turns) + 1}")
+        turns.append(turn)
+        example = make_example(self.belief, context(self.dialog, len(turns) - 1), self.student.vocabulary)
+        self.belief, self.act, turn.reply = self.student.respond([example], domain)[0]
+        state = data.parse_belief(self.belief, domain.slots).get(domain.name, {})
+        self.matches = domain.find(state)
+        self.row = self.row if self.row in self.matches else min(self.matches, default=-1)
+        # Without a row, a reply may repeat what the user asked for, but it cannot offer anything.
+        values = {slot: value for slot, value in state.items() if slot not in domain.offers}
+        if self.matches:
+            values |= {"choice": str(len(self.matches)), "count": str(len(self.matches))} | domain.database.rows[
+                self.row
+            ]
+        apology = "Sorry, I do not know that." if self.matches else "Sorry, I found nothing that fits."
+        return data.lexicalise(turn.reply, values) or apology
+
+    def explain(self) -> str:
+        """The last turn's belief, matches, act and delexicalised reply."""
+        matches = f"{len(self.matches)}" + (f", now {self.domain.database.rows[self.row]}" if self.matches else "")
+        spans = {"belief": self.belief, "matches": [matches], "act": self.act, "reply": self.dialog.turns[-1].reply}
+        return "\n".join(f"  {name:8}{' '.join(span)}" for name, span in spans.items())
+
+
 def read_settings(argv: Sequence[str] | None) -> Settings:
     given = common.parse_flags(Settings, __doc__, argv)
     target = given["target"] = data.domain_name(given.get("target", Settings.target))
     if "sources" in given:
         given["sources"] = tuple(map(data.domain_name, given["sources"]))
-    defaults = Settings(target=target, sources=tuple(data.default_sources(target)), **PRESETS.get(target, {}))
+    preset = PRESETS.get(target, {} if target in (*data.MULTIWOZ, *data.SGD) else PRESETS["a folder"])
+    defaults = Settings(target=target, sources=tuple(data.default_sources(target)), **preset)
     settings = replace(defaults, **given)
     if settings.hidden % settings.heads:
         raise InputError(f"--hidden {settings.hidden} must be a multiple of --heads {settings.heads}")
@@ -629,16 +695,16 @@ def read_settings(argv: Sequence[str] | None) -> Settings:
 
 def main(argv: Sequence[str] | None = None) -> None:
     with data.plain_errors(common.RunError):
+        if common.chat(Bot, argv):
+            return
         settings = read_settings(argv)
         *sources, target = domains = data.load_domains([*settings.sources, settings.target])
         if len({domain.name for domain in domains}) < len(domains):
             raise InputError("the sources and the target must be different domains, with different names")
         if small := [source.name for source in sources if len(source.dialogs) < 2]:
             raise InputError(f"the source {small[0]} needs at least two dialogs: one to train on and one for dev")
-        if settings.shots >= len(target.dialogs):
-            raise InputError(
-                f"--shots {settings.shots} leaves no test dialog: {settings.target} has {len(target.dialogs)}"
-            )
+        if settings.shots > len(target.dialogs):
+            raise InputError(f"--shots is {settings.shots}, but {settings.target} has {len(target.dialogs)} dialogs")
         files = data.files_of(domains)
         data.check_vectors(settings.vectors, settings.embedding, files)
         run = Run(settings, files)

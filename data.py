@@ -31,7 +31,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,9 @@ Act = tuple[str, str, str]  # (domain, act, slot or "none")
 Row = dict[str, str]  # column -> cell
 Files = dict[str, dict[str, Any]]  # file name -> {"blob": its git blob id, "pinned": is it the published file?}
 
-MAX_TURN_TOKENS, MAX_DIALOG_TURNS, MAX_ROWS = 300, 100, 100_000  # limits on a user's files
+# Limits on a user's files. Every turn is encoded with its whole dialog so far, hence the limit on a dialog's tokens.
+MAX_TURN_TOKENS, MAX_DIALOG_TURNS, MAX_DIALOG_TOKENS = 300, 100, 3_000
+MAX_ROWS, MAX_COLUMNS, MAX_KB_LINES = 100_000, 100, 5_000
 
 
 @dataclass
@@ -83,7 +85,14 @@ class Corpus:
     splits: dict[str, list[Dialog]]  # train, dev, test
     entities: set[str]  # naming one of these without cause is a false positive
     files: Files
-    rows: list[Row] = field(default_factory=list)  # a user's database
+    rows: list[Row]  # the database to chat about; none where each dialog has its own, as in In-Car
+    triples: bool = False  # is the KB plain (entity, column, value) triples, of fitting rows only, as in CamRest?
+
+
+def draw(dialogs: list[Dialog], size: int, rng: random.Random) -> tuple[list[Dialog], list[Dialog]]:
+    """`size` of the dialogs, and all the others."""
+    chosen = set(rng.sample(range(len(dialogs)), size))
+    return [d for i, d in enumerate(dialogs) if i in chosen], [d for i, d in enumerate(dialogs) if i not in chosen]
 
 
 # ---------------------------------------------------------------------------------------------------------- errors
@@ -283,6 +292,10 @@ class Database:
         pairs = ((value, column) for column in reversed(self.columns) for value in self.index[column])
         return {value: column for value, column in pairs if value not in YES_NO and re.search(r"\w", value)}
 
+    def joiner(self) -> Phrases:
+        """Makes each value in a text one token, as in the benchmarks."""
+        return Phrases({value: value.replace(" ", "_") for value in self.values()})
+
     def mentioned_rows(self, tokens: Tokens, limit: int) -> list[Row]:
         """The `limit` rows that a dialog mentions most. Ties go to the latest mention, then to the earlier row."""
         score: dict[int, float] = defaultdict(float)
@@ -334,6 +347,10 @@ def check_limits(turns: list[Turn], where: str) -> None:
         raise InputError(f"{where}: a dialog may have at most {MAX_DIALOG_TURNS} turns")
     if max(len(turns[-1].user), len(turns[-1].reply)) > MAX_TURN_TOKENS:
         raise InputError(f"{where}: an utterance may have at most {MAX_TURN_TOKENS} tokens")
+    if sum(len(turn.user) + len(turn.reply) for turn in turns) > MAX_DIALOG_TOKENS:
+        raise InputError(f"{where}: a dialog may have at most {MAX_DIALOG_TOKENS:,} tokens")
+    if len(turns[-1].kb) > MAX_KB_LINES:
+        raise InputError(f"{where}: a dialog's KB may have at most {MAX_KB_LINES:,} lines")
 
 
 def leaves(tree: Any) -> Iterator[str]:
@@ -343,6 +360,17 @@ def leaves(tree: Any) -> Iterator[str]:
             yield from leaves(branch)
     else:
         yield str(tree)
+
+
+def with_all_splits(given: dict[str, list[Dialog]], where: Path) -> dict[str, list[Dialog]]:
+    """A missing test or dev split takes a tenth of the training dialogs, the same ones each time."""
+    splits = {split: given.get(split, []) for split in SPLITS}
+    for split in ("test", "dev"):
+        if not splits[split] and (train := splits["train"]):
+            splits[split], splits["train"] = draw(train, max(1, len(train) // 10), random.Random(0))
+    if not all(splits.values()):
+        raise InputError(f"{where}: TTOS needs at least one dialog each for train, dev and test")
+    return splits
 
 
 def load_corpus(name: str, splits: Sequence[str] = SPLITS) -> Corpus:
@@ -359,13 +387,20 @@ def load_corpus(name: str, splits: Sequence[str] = SPLITS) -> Corpus:
     def locate(file: str) -> Path:
         return fetch(f"{name}/{file}", files) if name in BENCHMARKS else record(folder / file, files)
 
-    dialogs = {split: read_benchmark_file(locate(f"{split}.txt")) for split in splits}
-    entities: Iterable[str]
-    if name in BENCHMARKS or (folder / "entities.json").exists():
-        entities = leaves(read_json(locate("entities.json")))
-    else:  # from the training file alone, because the list shapes T_KB's reward
-        entities = (e for dialog in read_benchmark_file(locate("train.txt")) for t in dialog.turns for e in t.entities)
-    return Corpus(dialogs, {entity.lower().replace(" ", "_") for entity in entities}, files)
+    if name in BENCHMARKS:
+        dialogs, lists = {split: read_benchmark_file(locate(f"{split}.txt")) for split in splits}, ["entities.json"]
+    else:
+        present = {split: folder / f"{split}.txt" for split in SPLITS if (folder / f"{split}.txt").exists()}
+        dialogs = with_all_splits({split: read_benchmark_file(locate(p.name)) for split, p in present.items()}, folder)
+        lists = sorted(path.name for path in folder.glob("*entities*.json"))
+    entities = [entity for file in lists for entity in leaves(read_json(locate(file)))]
+    if not lists:  # from the training dialogs alone, because the list shapes T_KB's reward
+        entities = [entity for dialog in dialogs["train"] for turn in dialog.turns for entity in turn.entities]
+    lines = [line for dialog in dialogs.get("train", []) for line in dialog.turns[0].kb]
+    triples, rows = all(len(line) == 3 for line in lines), dict[str, Row]()
+    for entity, column, value in lines if triples else ():
+        rows.setdefault(entity, {})[column] = value.replace("_", " ")
+    return Corpus(dialogs, {entity.lower().replace(" ", "_") for entity in entities}, files, [*rows.values()], triples)
 
 
 # ------------------------------------------------------------------------------------------------- a user's folder
@@ -397,8 +432,8 @@ def read_csv(path: Path) -> list[Row]:
     start = next((i for i, (_, cells) in enumerate(lines) if len(cells) > width / 2), 0)
     if width < 2 or len(lines) < start + 2:
         raise InputError(f"{path}: expected a header row of two or more columns, then one entity a row")
-    if len(lines) - start - 1 > MAX_ROWS:
-        raise InputError(f"{path}: a database may have at most {MAX_ROWS:,} rows")
+    if len(lines) - start - 1 > MAX_ROWS or width > MAX_COLUMNS:
+        raise InputError(f"{path}: a database may have at most {MAX_ROWS:,} rows and {MAX_COLUMNS} columns")
     header_line, header = lines[start][0], {i: as_token(cell) for i, cell in lines[start][1].items()}
     if twice := [column for column, count in Counter(header.values()).items() if count > 1]:
         raise InputError(f"{path}:{header_line}: the header names the column '{twice[0]}' twice")
@@ -455,19 +490,20 @@ def read_folder(folder: Path, files: Files) -> tuple[Database, list[tuple[Dialog
     return database, dialogs
 
 
-def kb_lines(rows: Iterable[Row]) -> list[Tokens]:
+def kb_lines(rows: Iterable[Row], triples: bool = False) -> list[Tokens]:
     """Rows as (entity, column, value) lines. As in In-Car, a name's own line lists the cells that describe it."""
     lines = []
     for row in rows:
         (first, name), *others = [(column, as_token(cell)) for column, cell in row.items() if cell]
-        lines += [[*(cell for _, cell in others), first, name], *([name, column, cell] for column, cell in others)]
+        subject = [name] if triples else [cell for _, cell in others]
+        lines += [[*subject, first, name], *([name, column, cell] for column, cell in others)]
     return lines
 
 
 def own_corpus(folder: Path) -> Corpus:
     files = Files()
     database, dialogs = read_folder(folder, files)
-    joiner = Phrases({value: value.replace(" ", "_") for value in database.values()})
+    joiner = database.joiner()
     entities, names = set(joiner.table.values()), database.index[database.columns[0]]
     splits: dict[str, list[Dialog]] = {split: [] for split in SPLITS}
     for dialog, raw in dialogs:
@@ -481,18 +517,11 @@ def own_corpus(folder: Path) -> Corpus:
             turn.entities = list(dict.fromkeys(token for token in turn.reply if token in entities))
             turn.kb = kb_lines(rows if "kb" in raw else database.mentioned_rows(history + turn.user, KB_ROWS))
             history += turn.user + turn.reply
+            check_limits([turn], where)
         if (split := str(raw.get("split", "train")).strip().lower()) not in SPLITS:
             raise InputError(f"{where}: no split '{split}'; choose from train, dev, test")
         splits[split].append(dialog)
-    for split in ("test", "dev"):  # a split that no dialog names takes a tenth of the training dialogs
-        if not splits[split] and splits["train"]:
-            ids = [dialog.id for dialog in splits["train"]]
-            chosen = set(random.Random(0).sample(ids, max(1, len(ids) // 10)))
-            splits[split] = [dialog for dialog in splits["train"] if dialog.id in chosen]
-            splits["train"] = [dialog for dialog in splits["train"] if dialog.id not in chosen]
-    if not all(splits.values()):
-        raise InputError(f"{folder / 'dialogs.jsonl'}: TTOS needs at least one dialog each for train, dev and test")
-    return Corpus(splits, entities, files, database.rows)
+    return Corpus(with_all_splits(splits, folder / "dialogs.jsonl"), entities, files, database.rows)
 
 
 # ------------------------------------------------------------------------------------------------- DAST: a domain
@@ -515,10 +544,6 @@ COMPARISONS: dict[str, Callable[[str, str], bool]] = {
 }
 
 
-def plain_state(state: dict[str, Any]) -> State:
-    return {as_token(slot): canonical(str(value)) for slot, value in state.items()}
-
-
 @dataclass
 class Domain:
     """One task, from any corpus: its delexicalised dialogs and its database."""
@@ -532,9 +557,25 @@ class Domain:
     files: Files
     bins: tuple[int, int, int] = (0, 1, 3)  # the match vector tells 0, 1, 2-3 and 4+ matches apart
     synonyms: dict[tuple[str, str], str] = field(default_factory=dict)  # (slot, a user's wording) -> the database's
-    respell: Callable[[dict[str, Any]], State] = plain_state  # another system's state, in this corpus's spelling
+    mixed: list[str] = field(default_factory=list)  # ids of its multi-domain dialogs, which are not read
+    multiwoz: bool = False  # MultiWOZ has spellings of its own
     identity: str = ""  # rows that agree in this column are one entity (train ids repeat)
     cache: dict[tuple[str, str], set[int]] = field(default_factory=dict, repr=False)
+
+    def tokenise(self, text: str) -> Tokens:
+        return multiwoz_text(text).split() if self.multiwoz else tokenise(text)
+
+    def respell(self, state: dict[str, Any]) -> State:
+        """Another system's state, in this corpus's spelling."""
+        return multiwoz_state(state) if self.multiwoz else {as_token(s): canonical(str(v)) for s, v in state.items()}
+
+    def saved(self) -> dict[str, Any]:
+        """What a checkpoint keeps of the domain: `Domain(dialogs=[], database=..., files={}, **saved)` is it again."""
+        return {
+            key: value
+            for key, value in vars(self).items()
+            if key not in ("dialogs", "database", "files", "mixed", "cache")
+        }
 
     def matching(self, slot: str, value: str) -> set[int]:
         cells, value = self.database.index[slot], self.synonyms.get((slot, value), value)
@@ -613,6 +654,26 @@ def parse_acts(span: Tokens) -> list[Act]:
     return [(domain, act, slot) for (domain, act), some in slots.items() for slot in dict.fromkeys(some or ["none"])]
 
 
+def swap_values(dialog: Dialog, domain: Domain, rng: random.Random) -> Dialog:
+    """The same dialog about other things: each value that the user spells out becomes another from its column."""
+    said = " ".join(word for turn in dialog.turns for word in ["", *turn.user, ""])
+    swaps = {
+        value: rng.choice(list(domain.database.index[slot]))
+        for slot, value in dict.fromkeys(pair for turn in dialog.turns for pair in turn.state.items())
+        if slot in domain.searchable and value not in YES_NO and f" {value} " in said
+    }
+    phrases = Phrases({old: new for old, new in swaps.items() if new not in ("", "?")})
+
+    def swapped(text: str) -> str:
+        return " ".join(phrases.replace(text.split()))
+
+    turns = [
+        replace(turn, user=swapped(" ".join(turn.user)).split(), state={s: swapped(v) for s, v in turn.state.items()})
+        for turn in dialog.turns
+    ]
+    return replace(dialog, turns=turns)
+
+
 def own_domain(folder: Path) -> Domain:
     """A user's folder. What a dialog leaves out (acts, goal) is derived from its replies and its last state."""
     name, files = as_token(folder.resolve().name), Files()
@@ -654,7 +715,8 @@ MULTIWOZ_SEARCH = {
 MULTIWOZ_SLOT_NAMES = {
     "leaveat": "leave", "arriveby": "arrive", "trainid": "id", "duration": "time", "entrancefee": "price",
     "fee": "price", "ticket": "price", "addr": "address", "post": "postcode", "ref": "reference",
-    "depart": "departure", "dest": "destination",
+    "depart": "departure", "dest": "destination", "bookpeople": "people", "bookstay": "stay", "bookday": "day",
+    "booktime": "time", "phonenumber": "phone", "referencenumber": "reference",
 }  # fmt: skip
 MULTIWOZ_SPELLINGS = Phrases(
     {word: str(number) for number, word in enumerate("two three four five six seven eight nine ten".split(), 2)}
@@ -689,8 +751,14 @@ WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
 
 @functools.cache
 def multiwoz_slot(name: str) -> str:
-    name = name.lower().replace(" ", "")
+    name = re.sub(r"[ _-]", "", name.lower())
     return MULTIWOZ_SLOT_NAMES.get(name, name)
+
+
+def multiwoz_placeholders(reply: str) -> str:
+    """Other systems write [value_phone] as [phone], [hotel_phone] or [phone number]."""
+    prefixes = "|".join(["value", *MULTIWOZ])
+    return re.sub(rf"\[(?:(?:{prefixes})[_ ])?([\w ]+)\]", lambda match: placeholder(multiwoz_slot(match[1])), reply)
 
 
 @functools.lru_cache(maxsize=50_000)
@@ -716,7 +784,7 @@ def multiwoz_phrases(domain: str, files: Files) -> tuple[list[Row], dict[str, st
     if domain == "taxi":
         colours, makes = table[0]["taxi_colors"] + ["gray"], table[0]["taxi_types"]
         return [], dict.fromkeys(makes + [f"{colour} {make}" for colour in colours for make in makes], "car")
-    rows = [multiwoz_state({column: str(cell) for column, cell in row.items()}) for row in table]
+    rows = [multiwoz_state(row) for row in table]
     for slot in "area pricerange type food department destination address name".split():
         for value in sorted({row[slot] for row in rows if slot in row} - {"?", "restaurant"}):
             phrases[value] = slot
@@ -743,15 +811,15 @@ def multiwoz_phrases(domain: str, files: Files) -> tuple[list[Row], dict[str, st
 def delexicalise(text: str, phrases: Sequence[Phrases], travel: bool = False) -> Tokens:
     """A MultiWOZ reply with placeholders for its values, found without spans: codes, then phrases, then numbers."""
 
-    def replace(text: str, patterns: list[tuple[str, str]]) -> str:
+    def mark(text: str, patterns: list[tuple[str, str]]) -> str:
         for slot, pattern in patterns if re.search(r"\d", text) else ():  # most replies have no digit at all
             text = re.sub(rf"(?<!\S)(?:{pattern})(?!\S)", placeholder(slot), text)
         return text
 
-    tokens = replace(multiwoz_text(text), MULTIWOZ_CODES).split()
+    tokens = mark(multiwoz_text(text), MULTIWOZ_CODES).split()
     for table in phrases:
         tokens = table.replace(tokens)
-    tokens = replace(" ".join(tokens), MULTIWOZ_NUMBERS).split()
+    tokens = mark(" ".join(tokens), MULTIWOZ_NUMBERS).split()
     starting = False  # on a journey, the latest cue ("from", "arrives") says which end a place or time belongs to
     for i, token in enumerate(tokens):
         if token.startswith(("from", "leav", "depart", "pick")):
@@ -824,8 +892,9 @@ def read_multiwoz(names: Collection[str], ids: Collection[str] | None = None) ->
     domains = []
     for name in names:
         files = dict(corpus_file)
-        mine = {key: raw for key, raw in corpus.items() if [d for d in MULTIWOZ if raw["goal"].get(d)] == [name]}
-        if ids is not None and not mine:
+        touching = {key: raw for key, raw in corpus.items() if raw["goal"].get(name)}
+        mine = {key: raw for key, raw in touching.items() if sum(bool(raw["goal"].get(d)) for d in MULTIWOZ) == 1}
+        if ids is not None and not touching:
             continue
         rows, slots = multiwoz_phrases(name, files)
         database, phrases = Database(rows), Phrases({value: placeholder(slot) for value, slot in slots.items()})
@@ -838,7 +907,8 @@ def read_multiwoz(names: Collection[str], ids: Collection[str] | None = None) ->
             searchable={slot: rule for slot, rule in MULTIWOZ_SEARCH.items() if slot in database.columns},
             files=files,
             bins=(0, 5, 10) if name == "train" else (0, 1, 3),
-            respell=multiwoz_state,
+            mixed=[key for key in touching if key not in mine],
+            multiwoz=True,
             identity="id",
         )
         domains.append(domain)
@@ -977,6 +1047,31 @@ def domains_holding(dataset: str, ids: Collection[str]) -> list[Domain]:
             f"no dataset or folder '{dataset}'; choose from camrest, incar, multiwoz, sgd, demo, or a folder"
         )
     return load_domains([dataset if dataset == "demo" else str(Path(dataset).resolve())])
+
+
+# ----------------------------------------------------------------------------------------- replies for a person
+
+
+def detokenise(tokens: Tokens, spellings: dict[str, str]) -> str:
+    """Tokens as one line of text. Those in `spellings` are a database's values, and are written as it has them."""
+    text = ""
+    for token in tokens:
+        word = spellings.get(token) or {"i": "I"}.get(token, token)
+        if token not in spellings and text[-1:] in ("", ".", "?", "!"):
+            word = word[:1].upper() + word[1:]
+        text += word if not text or token in (*".,?!:;%)", "n't") or token.startswith("'") else " " + word
+    return " ".join(text.split())
+
+
+def lexicalise(reply: Tokens, values: dict[str, str]) -> str:
+    """A reply with `values` for its placeholders. A sentence that needs a value not among them is left out."""
+    spellings = {placeholder(slot): value for slot, value in values.items() if value not in ("", "?", DONTCARE)}
+    sentences: list[Tokens] = [[]]
+    for token in reply:
+        sentences[-1].append(token)
+        sentences += [[]] * (token in (".", "?", "!"))
+    kept = [s for s in sentences if all(t in spellings or not re.fullmatch(r"[\[<(].+[\]>)]", t) for t in s)]
+    return detokenise([token for sentence in kept for token in sentence], spellings)
 
 
 # -------------------------------------------------------------------------------------------------------- the demo

@@ -68,6 +68,11 @@ def overlap(predicted: set, gold: set) -> Counts:
     return len(predicted & gold), len(predicted - gold), len(gold - predicted)
 
 
+def set_f1(predicted: Iterable[Iterable[Any]], gold: Iterable[Iterable[Any]]) -> float:
+    """Micro F1 between each turn's predicted and gold items. Slot F1 and Act F1 are this, over triples."""
+    return f1(overlap(set(ours), set(theirs)) for ours, theirs in zip(predicted, gold, strict=True))
+
+
 def entity_counts(reply: Tokens, turn: Turn, entities: Collection[str]) -> Counts:
     """Whole entities. A token counts as one if it is gold, in the entity list, or a value of the turn's KB."""
     known = {*turn.entities, *(line[-1] for line in turn.kb)}
@@ -97,6 +102,11 @@ def entity_f1(pairs: Iterable[tuple[Tokens, Turn]], entities: Collection[str]) -
         "f1_micro": f1(whole),
         "f1_macro": mean([f1([counts]) for counts in whole]),
     }
+
+
+def entity_f1_of_lists(replies: Sequence[Tokens], gold: Sequence[Tokens], entities: Collection[str]) -> Scores:
+    """`entity_f1` from plain lists: each reply's tokens, and each reply's gold entities."""
+    return entity_f1(zip(replies, (Turn([], [], entities=some) for some in gold), strict=True), entities)
 
 
 def score_replies(replies: Sequence[Tokens], dialogs: Sequence[Dialog], entities: Collection[str]) -> Scores:
@@ -139,7 +149,9 @@ def inform_success(
     """
     goal, states = dialog.goal, [prediction["state"] for prediction in predictions]
     if strict and not goal.search:
-        counts = active_turns(states, domain.name, at_start=not goal.constraints)
+        guesses = active_turns(states, domain.name, at_start=not goal.constraints)
+        given = [prediction.get("active_domains") for prediction in predictions]
+        counts = [guess if names is None else domain.name in names for guess, names in zip(guesses, given)]
     else:
         counts = [not turn.small_talk for turn in dialog.turns]
     first, slots = goal.search or (0, domain.searchable)
@@ -169,15 +181,17 @@ def triples(state: dict[str, State]) -> set[tuple[str, str, str]]:
 def score_dialogs(predictions: Mapping[str, Sequence[Prediction]], domains: Iterable[Domain]) -> Scores:
     """DAST's scores over the dialogs that `predictions` names. Act F1 needs every turn's "acts"."""
     cases = [(predictions[d.id], d, domain) for domain in domains for d in domain.dialogs if d.id in predictions]
-    turns = [(said, turn, dialog.domain) for some, dialog, _ in cases for said, turn in zip(some, dialog.turns)]
+    said = [prediction for some, _, _ in cases for prediction in some]
+    turns = [turn for _, dialog, _ in cases for turn in dialog.turns]
+    states = [{dialog.domain: turn.state} for _, dialog, _ in cases for turn in dialog.turns]
     scores = Scores()
     for suffix, strict in ("", False), ("_strict", True):
         informs, successes = zip(*(inform_success(*case, strict) for case in cases))
         scores |= {f"inform{suffix}": 100 * mean(informs), f"success{suffix}": 100 * mean(successes)}
-    scores["bleu"] = bleu([said["response"].split() for said, _, _ in turns], [turn.reply for _, turn, _ in turns])
-    scores["slot_f1"] = f1(overlap(triples(said["state"]), triples({name: turn.state})) for said, turn, name in turns)
-    if all("acts" in said for said, _, _ in turns):
-        scores["act_f1"] = f1(overlap(set(map(tuple, said["acts"])), set(turn.acts)) for said, turn, _ in turns)
+    scores["bleu"] = bleu([p["response"].split() for p in said], [turn.reply for turn in turns])
+    scores["slot_f1"] = set_f1((triples(p["state"]) for p in said), map(triples, states))
+    if all("acts" in p for p in said):
+        scores["act_f1"] = set_f1((map(tuple, p["acts"]) for p in said), (turn.acts for turn in turns))
     return scores
 
 
@@ -214,6 +228,20 @@ def score_replies_file(dataset: str, path: Path) -> tuple[Scores, data.Files]:
     return score_replies([line.split() for line in lines], test, corpus.entities), corpus.files
 
 
+def respell(turn: dict[str, Any], domain: Domain) -> Prediction:
+    """A prediction from a file, in the corpus's spelling. It needs its state: the gold one never stands in."""
+    response = turn["response"].lower()
+    prediction: Prediction = {
+        "response": data.multiwoz_placeholders(response) if domain.multiwoz else response,
+        "state": {name.lower(): domain.respell(state) for name, state in turn["state"].items()},
+    }
+    if "acts" in turn:
+        prediction["acts"] = [(name.lower(), act.lower(), slot.lower()) for name, act, slot in turn["acts"]]
+    if "active_domains" in turn:
+        prediction["active_domains"] = [name.lower() for name in turn["active_domains"]]
+    return prediction
+
+
 def read_predictions(dataset: str, path: Path) -> tuple[dict[str, list[Prediction]], list[Domain]]:
     """{dialog id: [one Prediction a turn]}, checked and in the corpus's spelling, and the domains that it concerns."""
     shape = '{"dialog id": [{"response": "...", "state": {"domain": {"slot": "value"}}}, ...], ...}'
@@ -221,23 +249,24 @@ def read_predictions(dataset: str, path: Path) -> tuple[dict[str, list[Predictio
     ids = {data.dialog_id(name) for name in raw}
     domains = data.domains_holding(dataset, ids)
     known = {dialog.id: (dialog, domain) for domain in domains for dialog in domain.dialogs}
-    predictions: dict[str, list[Prediction]] = {}
+    mixed, predictions = ids & {name for domain in domains for name in domain.mixed}, dict[str, list[Prediction]]()
     for name, turns in raw.items():
         where = f"{path}: dialog {name}"
+        if data.dialog_id(name) in mixed:
+            continue
         if data.dialog_id(name) not in known:
             raise InputError(f"{where} is no single-domain dialog of {dataset}")
         dialog, domain = known[data.dialog_id(name)]
         if len(data.expect(turns, list, where, shape)) != len(dialog.turns):
             raise InputError(f"{where} has {len(dialog.turns)} system turns, but {len(turns)} predictions")
         try:
-            predictions[dialog.id] = [
-                {"response": turn["response"].lower()}
-                | {"state": {key.lower(): domain.respell(state) for key, state in turn["state"].items()}}
-                | ({"acts": [(d, act, slot) for d, act, slot in turn["acts"]]} if "acts" in turn else {})
-                for turn in turns
-            ]
+            predictions[dialog.id] = [respell(data.with_keys(turn, where, shape), domain) for turn in turns]
         except (KeyError, TypeError, AttributeError, ValueError):
             raise InputError(f"{where}: expected {shape}") from None
+    if not predictions:
+        raise InputError(f"{path}: every dialog is a multi-domain one, and only single-domain dialogs are scored")
+    if mixed:
+        print(f"Scoring {len(predictions)} single-domain dialogs; {len(mixed)} others are left out.", file=sys.stderr)
     return predictions, domains
 
 

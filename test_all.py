@@ -1,4 +1,4 @@
-"""Every test, in the order of the files: data, metrics, common, ttos, dast.
+"""Every test, in the order of the files: data, metrics, common, ttos, dast; then the scripts and the docs.
 
 No test uses the network. Those on the real corpora skip unless the data folder holds them, and those on the field's
 reference scores skip unless $DIALOG_GOLDEN names their folder.
@@ -8,11 +8,14 @@ import copy
 import functools
 import gzip
 import http.server
+import io
 import itertools
 import json
 import math
 import os
 import random
+import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -38,8 +41,9 @@ import metrics
 import ttos
 from common import EOS, PAD, SOS, UNK
 from data import Dialog, Goal, InputError, Turn
+from scripts import reproduce
 
-CPU = torch.device("cpu")
+ROOT, CPU = Path(__file__).parent, torch.device("cpu")
 quick = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 
 
@@ -313,6 +317,39 @@ def dialog_with(**fields):
 def test_mistakes_in_a_folder_name_file_line_and_cause(files, message):
     with pytest.raises(InputError, match=message):
         data.load_corpus(own_folder(**files))
+
+
+def test_a_benchmark_folder_needs_only_its_training_file():
+    write(
+        "f/train.txt", "".join(f"#hotel#\n0 west name inn_{i}\n1 hi\ttry inn_{i}\t['inn_{i}']\n\n" for i in range(20))
+    )
+    corpus = data.load_corpus("f")
+    named = {split: {d.turns[0].entities[0] for d in dialogs} for split, dialogs in corpus.splits.items()}
+    assert [len(named[split]) for split in data.SPLITS] == [17, 1, 2] and len(set().union(*named.values())) == 20
+    assert corpus.entities == named["train"]
+    write("f/global_entities.json", '{"name": ["Inn 3"]}')
+    assert data.load_corpus("f").entities == {"inn_3"}
+
+
+@pytest.mark.parametrize(
+    "reply, text",
+    [
+        ("[value_name] is it . i 'd call [value_phone] .", "iBar is it. I'd call 555-01."),
+        ("booked ! your code is [value_reference] . anything else ?", "Booked! Anything else?"),
+        ("it is in the [value_area] . <unk> .", ""),
+    ],
+)
+def test_a_sentence_without_its_value_is_left_out(reply, text):
+    assert data.lexicalise(reply.split(), {"name": "iBar", "phone": "555-01", "area": ""}) == text
+
+
+def test_swapped_values_agree_between_text_and_state():
+    (domain,) = data.load_domains([own_folder()])
+    copies = [data.swap_values(domain.dialogs[0], domain, random.Random(seed)).turns[0] for seed in range(20)]
+    assert {(" ".join(turn.user), turn.state["area"]) for turn in copies} == {
+        (f"any cafe in the {area} ?", area) for area in ("north", "south")
+    }
+    assert all(turn.reply == domain.dialogs[0].turns[0].reply for turn in copies)
 
 
 def test_a_turn_sees_the_rows_mentioned_so_far_but_not_those_of_its_reply():
@@ -1194,6 +1231,31 @@ def test_ttos_killed_in_any_stage_ends_like_an_unbroken_run(stage, ttos_run, caf
     assert read(run / "results.json")["scores"] == read(ttos_run / "results.json")["scores"]
 
 
+def chat(script, monkeypatch, capsys, text, *flags):
+    capsys.readouterr()
+    monkeypatch.setattr(sys, "stdin", io.StringIO(text))
+    script.main(["--chat", *map(str, flags)])
+    return capsys.readouterr()
+
+
+def test_ttos_chat_answers_line_by_line_and_forgets_at_an_empty_one(ttos_run, monkeypatch, capsys):
+    out, err = chat(ttos, monkeypatch, capsys, "Tea in the north?\nPhone?\n\nTea in the north?", ttos_run, "--explain")
+    first, _, again = out.splitlines()
+    assert first == again == ttos.Bot(ttos_run).reply("Tea in the north?") and err.count("g1: generate") == 3
+
+
+def test_ttos_chat_copies_from_another_database_in_its_spelling(ttos_run):
+    bot = ttos.Bot(ttos_run, write("db.csv", "Name;Phone\nMcZed Ünlimited;\n"))
+    bot.network.gates.bias.data.fill_(-100)  # always copy, always from the KB
+    assert bot.reply("hello").startswith("McZed Ünlimited")
+
+
+def test_chat_refuses_what_is_no_model_of_its_script(ttos_run, capsys):
+    assert "not a model of dast.py" in refusal(capsys, dast.main, "--chat", ttos_run)
+    assert "no model.pt" in refusal(capsys, ttos.main, "--chat", "nowhere")
+    assert "damaged" in refusal(capsys, ttos.main, "--chat", write("bad/model.pt", "x").parent)
+
+
 def test_a_complete_run_is_printed_again_untouched(ttos_run, cafes, capsys):
     before = contents(shutil.copytree(ttos_run, "run"))
     capsys.readouterr()
@@ -1523,7 +1585,7 @@ def test_every_adaptation_starts_afresh_and_leaves_the_teacher_alone(domain, mon
 
 
 TINY_DAST = """--vectors none --embedding 6 --hidden 10 --layers 1 --max-span 8 --batch-size 10 --device cpu
-    --lr 0.03 --epochs 2 --shots 2 --runs 2 --adapt-epochs 2""".split()
+    --lr 0.03 --epochs 2 --shots 2 --runs 2 --adapt-epochs 2 --swaps 1""".split()
 
 
 @pytest.fixture(scope="session")
@@ -1625,7 +1687,7 @@ def test_a_schema_guided_run_with_glove_rescores(capsys):
         ("--sources nowhere", "nowhere"),
         ("--target own --sources own", "different domains"),
         ("--target own", '"state"'),
-        ("--shots 8", "leaves no test dialog"),
+        ("--shots 9", "has 8 dialogs"),
         ("--hidden 12", "multiple of --heads"),
         ("--order 3", "--order"),
         ("--vectors absent.txt", "absent.txt"),
@@ -1637,7 +1699,97 @@ def test_dast_mistakes_exit_2_with_one_line(flags, cause, run_dast, capsys):
     assert not Path("run").exists()
 
 
+def test_all_dialogs_as_shots_give_a_model_and_no_scores(run_dast, dast_run, monkeypatch, capsys):
+    run = run_dast("--shots", 8, "--from", dast_run)
+    assert "none is left for a test" in capsys.readouterr().out and read(run / "results.json")["scores"] == {}
+    out, err = chat(dast, monkeypatch, capsys, "Tea in the north?\nPhone?\n", run, "--explain")
+    assert len(out.splitlines()) == 2 == err.count("belief") and "[value" not in out
+
+
+def test_dast_chat_keeps_to_its_row_while_it_matches(dast_run, monkeypatch):
+    header = "name,speciality,area,price,phone,address\n"
+    bot = dast.Bot(dast_run, write("db.csv", header + "Aa,tea,south,,1,\nBb,tea,north,,2,\nCc,cake,north,,3,\n"))
+
+    def hears(state):
+        outputs = [(data.belief_span(bot.domain.name, state), [], "[value_name] : [value_phone]".split())]
+        monkeypatch.setattr(bot.student, "respond", lambda *_: outputs)
+        return bot.reply("...")
+
+    states = [{"area": "north"}, {"speciality": "tea"}, {"speciality": "cake"}, {"area": "moon", "name": "dd"}]
+    assert [hears(state) for state in states] == ["Bb: 2", "Bb: 2", "Cc: 3", "Sorry, I found nothing that fits."]
+    with pytest.raises(InputError, match="lacks: speciality"):
+        dast.Bot(dast_run, write("db.csv", DB))
+
+
 def test_dast_adapts_to_the_demo():
     dast.main(["--target", "demo", "--out", "run"])
     success = {system: scores["success_strict"] for system, scores in read("run/results.json")["scores"].items()}
     assert success["dast"] >= max(success["empty"], success["unadapted"]) + 30
+
+
+def test_other_systems_predictions_score_as_ours_do(capsys):
+    needs("multiwoz")
+    ours = dict(itertools.islice(read(golden("multiwoz/damd.json")).items(), 40))
+    text = json.dumps({name.upper() + ".json": turns for name, turns in ours.items()})
+    for old, new in ("[value_name]", "[hotel_name]"), ("[value_id]", "[trainID]"), ("[value_reference]", "[ref]"):
+        text = text.replace(old, new)
+    theirs = json.loads(text.replace('"people"', '"book people"')) | {"MUL0448": []}  # a multi-domain dialog
+    files = write("a.json", json.dumps(ours)), write("b.json", json.dumps(theirs))
+    assert rescore(capsys, "multiwoz", files[0]) == rescore(capsys, "multiwoz", files[1])
+
+
+# ==================================================================================================== scripts and docs
+
+
+def test_two_processes_record_what_one_does(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    script = ROOT / "scripts" / "reproduce.py"
+    assert python(script, "demo", "--record", "1.jsonl", "--runs", "1").returncode == 0
+    for rank in "01":  # the two variables by which torchrun tells a process its share
+        monkeypatch.setenv("RANK", rank), monkeypatch.setenv("WORLD_SIZE", "2")
+        assert python(script, "demo", "--record", "2.jsonl", "--runs", "2").returncode == 0
+    one, two = ({c: r["scores"] for c, r in reproduce.read_record(Path(f"{n}.jsonl")).items()} for n in "12")
+    assert one == two and len(one) == 3
+    assert python(script, "demo", "--record", "2.jsonl", "--runs", "3").returncode == 0 and not Path("3").exists()
+
+
+@pytest.mark.parametrize("page", reproduce.PAGES, ids=lambda page: page.name)
+def test_the_docs_tables_are_those_of_the_record(page):
+    text = page.read_text(encoding="utf-8")
+    assert "<!-- table " in text and text == reproduce.with_tables(text, reproduce.read_record(reproduce.RECORD))
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_every_name_flag_and_link_in_the_docs_exists(page):
+    text = page.read_text(encoding="utf-8")
+    source = "".join(path.read_text(encoding="utf-8") for path in [*ROOT.glob("*.py"), *ROOT.glob("scripts/*.py")])
+    flags = {common.flag_name(name).replace("_", "-") for s in (ttos, dast) for name in vars(s.Settings())}
+    flags |= {*re.findall(r'add_argument\("--([\w-]+)', source), "help", "nproc-per-node"}
+    assert set(re.findall(r"(?<![\w!-])--([a-z][\w-]*)", text)) <= flags
+    for module, name in re.findall(r"\b(data|metrics|common|ttos|dast)\.(?!py|md|pt)(\w+)", text):
+        assert hasattr(sys.modules[module], name), f"{module}.{name}"
+    for name in re.findall(r"`([A-Z][A-Za-z]+\.[a-z_]+|[a-z]+(?:_[a-z]+)+)`", text):
+        assert all(part in source for part in name.split(".")), name
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
+
+
+@pytest.mark.parametrize("script", ["ttos", "dast"])
+def test_the_own_data_walk_through_works(script, monkeypatch, capsys):
+    """Every command of the page, with training cut short."""
+    if script == "dast":
+        needs("multiwoz", "glove")
+    text = (ROOT / "docs" / "own-data.md").read_text(encoding="utf-8")
+    for line in "".join(re.findall(r"```sh\n(.*?)```", text, re.S)).splitlines():
+        said, _, command = line.rpartition(" | ")
+        _, name, *flags = shlex.split(command)
+        if name == "data.py":
+            assert python(ROOT / name, *flags).returncode == 0
+        elif name == f"{script}.py" and said:
+            assert chat(sys.modules[script], monkeypatch, capsys, shlex.split(said)[1], *flags[1:]).out.count("\n") == 1
+        elif name == f"{script}.py":
+            sys.modules[script].main([*flags, "--max-steps", "1", "--hidden", "10"])
+    for block in re.findall(r"```python\n(.*?)```", text, re.S) if script == "dast" else ():
+        exec(block, {})
+        assert capsys.readouterr().out.endswith(
+            "{'f1_word': 66.66666666666667, 'f1_micro': 50.0, 'f1_macro': 50.0}\n66.66666666666667\n"
+        )

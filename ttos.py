@@ -2,6 +2,7 @@
 Adversarial Training". A student learns from two reinforcement-learned teachers through two discriminators.
 
     python ttos.py --dataset camrest
+    python ttos.py --chat RUN [--db FILE] [--explain]
 
     3.1  the network        Network, DialogMemory, KBMemory    Eq. 1 mix             Eq. 2 supervised_loss
     3.2  the two teachers   scst_step, train_teacher           Eq. 3, 4 scst_loss
@@ -553,10 +554,9 @@ def train_and_test(run: Run, corpus: Corpus, settings: Settings) -> dict[str, An
     examples, started = make_examples(test, final.vocabulary), time.perf_counter()
     replies = {name: respond(network, examples) for name, network in networks.items()}
     decoding = {"turns": len(networks) * len(examples), "seconds": time.perf_counter() - started}
-    run.save(
-        "model",
-        {"config": run.config, "words": final.vocabulary.words, "weights": final.state_dict(), "rows": corpus.rows},
-    )
+    model = {"script": "ttos.py", "config": run.config, "words": final.vocabulary.words, "weights": final.state_dict()}
+    run.save("model", model | {"rows": corpus.rows, "triples": corpus.triples})
+    run.save("replies", replies)
     lines = [" ".join(reply) for reply in replies["ttos"]]
     common.write_atomically(run.folder / "predictions.txt", "".join(line + "\n" for line in lines).encode())
     return run.finish(
@@ -589,6 +589,51 @@ def report(results: dict[str, Any]) -> None:
     common.print_caveats(results, data.stand_ins(results["data"]))
 
 
+class Bot:
+    """A finished run, to talk to: `Bot("runs/ttos-camrest").reply("Any cheap Italian food?")`."""
+
+    def __init__(self, run: str | Path, db: str | Path | None = None) -> None:
+        model = common.load_model(run, "ttos.py")
+        self.network = Network(Vocabulary(model["words"]), Settings(**model["config"])).eval()
+        self.network.load_state_dict(model["weights"])
+        self.database, self.triples = data.Database(data.read_csv(Path(db)) if db else model["rows"]), model["triples"]
+        if not self.database.rows:
+            raise data.InputError(f"{run}: its corpus has no one database; give one with --db")
+        self.joiner = self.database.joiner()
+        self.spellings = {data.as_token(cell): cell for row in self.database.rows for cell in row.values()}
+        self.reset()
+
+    def reset(self) -> None:
+        """Start a new dialog."""
+        self.dialog = Dialog("chat", "", [])
+
+    def reply(self, text: str) -> str:
+        turn = Turn(self.joiner.replace(data.tokenise(text)), [])
+        data.check_limits([*self.dialog.turns, turn], f"turn {len(self.dialog.turns) + 1}")
+        self.dialog.turns.append(turn)
+        # A network trained on CamRest expects every row of its KB to fit, so it gets the best one alone.
+        rows = self.database.mentioned_rows(contexts(self.dialog)[-1], 1 if self.triples else data.KB_ROWS)
+        turn.kb = data.kb_lines(rows, self.triples)
+        turn.reply = respond(self.network, make_examples([self.dialog], self.network.vocabulary)[-1:])[0]
+        return data.detokenise([word for word in turn.reply if word not in common.SPECIALS], self.spellings)
+
+    @torch.no_grad()
+    def explain(self) -> str:
+        """For each word of the last reply: the gates of Eq. 1, and where each memory was looking."""
+        network, seen = self.network, list[Any]()
+        parts = network.dialog_memory, network.kb_memory, network.gates
+        hooks = [part.register_forward_hook(lambda _, __, output: seen.append(output)) for part in parts]
+        network(collate(make_examples([self.dialog], network.vocabulary)[-1:], network))
+        for hook in hooks:
+            hook.remove()
+        ((_, P_d, _), (_, P_k), gates), turn, context = seen, self.dialog.turns[-1], contexts(self.dialog)[-1]
+        rows = [
+            [word, f"{g1:.2f}", f"{g2:.2f}", context[d.argmax()], " ".join(turn.kb[k.argmax()][-3:])]
+            for word, (g1, g2), d, k in zip(turn.reply, gates[0].sigmoid(), P_d[0], P_k[0])
+        ]
+        return common.table(["word", "g1: generate", "g2: dialog, not KB", "dialog word", "KB line"], rows)
+
+
 def read_settings(argv: Sequence[str] | None) -> Settings:
     given = common.parse_flags(Settings, __doc__, argv)
     dataset = given.get("dataset", Settings.dataset)
@@ -601,6 +646,8 @@ def read_settings(argv: Sequence[str] | None) -> Settings:
 
 def main(argv: Sequence[str] | None = None) -> None:
     with data.plain_errors(common.RunError):
+        if common.chat(Bot, argv):
+            return
         settings = read_settings(argv)
         corpus = data.load_corpus(settings.dataset)
         data.check_vectors(settings.vectors, settings.embedding, corpus.files)

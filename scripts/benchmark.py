@@ -88,7 +88,7 @@ def ttos_cases(dataset: str, device: torch.device) -> Iterator[Case]:
 def dast_cases(target_name: str, device: torch.device) -> Iterator[Case]:
     names = [*data.default_sources(target_name), target_name]
     *sources, target = data.load_domains(names)
-    shots, test = dast.draw(target, dast.Settings.shots, random.Random(0))
+    shots, test = data.draw(target.dialogs, dast.Settings.shots, random.Random(0))
     vocabulary = common.Vocabulary(dast.words_of([*(d for source in sources for d in source.dialogs), *shots]))
     train = [dast.labelled_examples(source.dialogs, source, vocabulary) for source in sources]
     epoch = dast.domain_batches(train, dast.Settings.batch_size, random.Random(0))
