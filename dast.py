@@ -221,8 +221,8 @@ class Decoder(nn.Module):
         """The GRU's states (B, T, H) after each of the words `previous` (B, T)."""
         return self.gru(torch.cat([embed(previous), match.unsqueeze(1).expand(-1, previous.shape[1], -1)], -1), h)
 
-    def distributions(self, s: Tensor, memory: Memory, embed: common.Embedding) -> Tensor:
-        """States (B, T, H) -> the next word's distributions (B, T, W)."""
+    def choices(self, s: Tensor, memory: Memory, embed: common.Embedding) -> Tensor:
+        """States (B, T, H) -> (B, T, V + S): one softmax over the words to generate and the positions to copy."""
         # Differs from paper: attention is a dot product taken after the GRU, where Bahdanau's is additive and feeds it.
         # All T steps then attend at once, which is what makes the second-order gradient affordable.
         queries = (self.queries(s) * s.shape[-1] ** -0.5).chunk(len(memory.sources), -1)
@@ -231,11 +231,22 @@ class Decoder(nn.Module):
         # Paper silent: words are scored by their own vectors, so GloVe helps with those first met in the shots.
         generate = F.linear(self.to_word(output), embed.weight[common.SPARE :], self.word_bias)  # (B, T, V)
         copy = (output @ memory.copy_keys.mT).masked_fill((memory.copy_words == PAD).unsqueeze(1), -1e9)  # (B, T, S)
-        generated, copied = torch.cat([generate, copy], -1).softmax(-1).split([generate.shape[-1], copy.shape[-1]], -1)
-        return common.add_copies(generated, copied, memory.copy_words, memory.width)
+        return torch.cat([generate, copy], -1).softmax(-1)
+
+    def cross_entropy(self, choices: Tensor, span: Tensor, memory: Memory) -> Tensor:
+        """-log P (B, T) of a gold span's tokens. P sums over every choice that writes the token."""
+        V, y = len(self.word_bias), span.unsqueeze(2)
+        own = y.clamp(max=V - 1)  # (B, T, 1) the one word worth looking at; for an unknown y it is some other word
+        positions = torch.arange(V, choices.shape[-1], device=y.device).expand(*span.shape, -1)  # (B, T, S)
+        writes_y = torch.cat([own == y, memory.copy_words.unsqueeze(1) == y], -1)  # (B, T, 1 + S)
+        P = (choices.gather(2, torch.cat([own, positions], -1)) * writes_y).sum(-1)
+        return -common.safe_log(P) * through_eos(span)
 
     def follow(self, span: Tensor, h: Tensor, memory: Memory, embed: common.Embedding) -> Source:
-        """The states along a gold or decoded span. They stand for that span in the later decoders."""
+        """The states along a gold or decoded span. They stand for that span in the later decoders.
+
+        The state that writes word t has just read word t - 1, so that is the word which a later decoder copies from it.
+        """
         previous = common.shift_right(span)
         return Source(self.read(previous, h, memory.match, embed), previous.masked_fill(~through_eos(span), PAD))
 
@@ -244,7 +255,8 @@ class Decoder(nn.Module):
 
         def step(previous: Tensor, h: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
             s = self.read(previous, h, memory.match, embed)
-            return self.distributions(s, memory, embed), s.squeeze(1)
+            generated, copied = self.choices(s, memory, embed).tensor_split([len(self.word_bias)], -1)
+            return common.add_copies(generated, copied, memory.copy_words, memory.width), s.squeeze(1)
 
         return common.decode(step, h, memory, limit)
 
@@ -273,7 +285,7 @@ class Student(nn.Module):
 
         def force(decoder: Decoder, span: Tensor, memory: Memory) -> Source:
             source = decoder.follow(span, h, memory, self.embed)
-            losses.append(-common.log_likelihood(decoder.distributions(source.states, memory, self.embed), span))
+            losses.append(decoder.cross_entropy(decoder.choices(source.states, memory, self.embed), span, memory))
             return source
 
         B_t = force(self.decoder_B, batch.belief, memory)
@@ -449,7 +461,10 @@ def meta_train(
         return meta_step(student, teacher, optimisers, (collate(each, student) for each in some)), sum(map(len, some))
 
     def validate() -> dict[str, float]:
-        """Score first; then the teacher, and never the student, learns from the validation data."""
+        """Score first; then the teacher, and never the student, learns from the validation data.
+
+        Paper silent: the score is the unweighted loss, which means the same for every method.
+        """
         figures = [dev_figures(student, teacher, examples) for examples in dev]
         loss, entropy = (statistics.fmean(column) for column in zip(*figures))
         for some in domain_batches(dev, settings.batch_size, random.Random(0)) if teacher else ():

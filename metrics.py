@@ -1,6 +1,6 @@
 """Score text: BLEU, entity F1, Inform and Success, Slot F1, Act F1.
 
-    python metrics.py --dataset camrest|incar|multiwoz|sgd|DIR PREDICTIONS
+    python metrics.py --dataset camrest|incar|multiwoz|sgd|demo|DIR PREDICTIONS
 
 Every score is a percentage. docs/metrics.md defines each, and says which one the papers' tables hold.
 """

@@ -1395,6 +1395,15 @@ def test_the_students_losses_ignore_padding_and_other_turns(domain):
             assert_close(nn.functional.pad(alone, (0, batched.shape[1] - len(alone))), batched[i])
 
 
+def test_a_tokens_loss_counts_generating_it_and_every_copy_of_it(domain):
+    decoder = learners(domain)[0].decoder_R
+    V = len(decoder.word_bias)
+    memory = dast.Memory(None, (), None, torch.tensor([[5, V, 5, V - 1, V + 1]]), V + 2)
+    choices, span = torch.randn(1, 7, V + 5).softmax(-1), torch.tensor([[5, V, V - 1, V + 1, 6, EOS, PAD]])
+    P = common.add_copies(choices[..., :V], choices[..., V:], memory.copy_words, memory.width)  # what decoding sees
+    assert_close(decoder.cross_entropy(choices, span, memory), -common.log_likelihood(P, span))
+
+
 def test_the_match_vector_reaches_the_act_and_reply_but_not_the_belief(domain):
     student, _, examples = learners(domain)
     batch = dast.collate(examples, student)

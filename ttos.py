@@ -108,7 +108,7 @@ def contexts(dialog: Dialog) -> list[Tokens]:
 def build_vocabulary(train: list[Dialog]) -> Vocabulary:
     """From the training dialogs alone. Any other word can still be copied.
 
-    Paper silent: being a value in a dialog's KB does not earn a word its place. Names and phone numbers then stay
+    Paper silent: being a value in a dialog's KB does not earn a word its place. Most names and phone numbers stay
     unknown, and the network learns to look them up, where it would otherwise learn the training set's by heart.
     """
 
@@ -172,7 +172,10 @@ class DecoderState(NamedTuple):
 
 
 class DialogMemory(nn.Module):
-    """The dynamic key-value memory (Zhang et al., 2017): fixed values, and keys that record the attention so far."""
+    """The dynamic key-value memory (Zhang et al., 2017): fixed values, and keys that record the attention so far.
+
+    Paper silent: one read a step, which is not fed back to the decoder's GRU.
+    """
 
     def __init__(self, hidden: int, key_size: int) -> None:
         super().__init__()
@@ -228,7 +231,7 @@ class Network(nn.Module):
         self.vocabulary, self.settings = vocabulary, settings
         E, H = settings.embedding, settings.hidden // 2 * 2
         self.embed = common.Embedding(len(vocabulary), E)
-        self.encoder = BiGRU(E, H // 2)
+        self.encoder = BiGRU(E, H // 2)  # Paper silent: its 256 units are both directions together
         self.dialog_memory = DialogMemory(H, settings.key_size)
         self.kb_memory = KBMemory(H, E, settings.hops)
         self.decoder = common.GRU(E, H)
@@ -266,7 +269,10 @@ class Network(nn.Module):
 
 
 def initialise(network: nn.Module, std: float) -> None:
-    """Section 4: recurrent weights orthogonal (gate by gate), other weights normal, biases zero."""
+    """Section 4: recurrent weights orthogonal (gate by gate), other weights normal, biases zero.
+
+    Differs from paper: its N(0, 0.01) may mean a spread of 0.1 or of 0.01, and 0.05 beat both on dev.
+    """
     for name, parameter in network.named_parameters():
         if name.endswith("bias"):
             nn.init.zeros_(parameter)
