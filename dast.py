@@ -561,7 +561,7 @@ def adapt_and_test(
     if number == 0 and test:
         controls = metrics.controls(test, target) | {"unadapted": predict(student, test, target)}
         outcome["controls"] = {system: metrics.score_dialogs(said, [target]) for system, said in controls.items()}
-    outcome["weights"] = sample_weights(student, teacher, examples[:5])
+    outcome["weights"] = sample_weights(student, teacher, examples[:100])
     progress = adapt(student, teacher, examples + swapped_examples(swapped, examples, target, student.vocabulary), rng)
     if progress.losses and not math.isfinite(progress.loss()):
         raise common.RunError(f"{name}: the loss is not finite; try a lower --adapt-lr")
@@ -615,7 +615,7 @@ def train_and_test(run: Run, sources: Sequence[Domain], target: Domain, settings
         | {name: common.speed(*(outcome[name] for outcome in outcomes)) for name in ("adapt", "decode")},
         scores={settings.method: means | {"runs": runs}, **first["controls"]} if means else {},
         stages={"meta_train": stage},
-        weights=first["weights"],
+        weights=first["weights"][:5],
     )
 
 

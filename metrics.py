@@ -35,24 +35,34 @@ def ngrams(tokens: Tokens, n: int) -> Counter[tuple[str, ...]]:
     return Counter(zip(*(tokens[i:] for i in range(n))))
 
 
-def bleu(replies: Sequence[Tokens], references: Sequence[Tokens], smoothing: int = 0) -> float:
-    """Corpus BLEU-4 (Papineni et al., 2002), with one reference a reply."""
+def bleu_counts(replies: Sequence[Tokens], references: Sequence[Tokens]) -> list[int]:
+    """All that BLEU reads: the 1- to 4-grams that match, the replies' 1- to 4-grams, and the references' length."""
+    matches, totals = [0] * 4, [0] * 4
+    for reply, reference in zip(replies, references, strict=True):
+        for n in (1, 2, 3, 4):
+            matches[n - 1] += (ngrams(reply, n) & ngrams(reference, n)).total()  # & clips to the reference's count
+            totals[n - 1] += max(len(reply) - n + 1, 0)
+    return [*matches, *totals, sum(map(len, references))]
+
+
+def bleu_of_counts(counts: Sequence[float], smoothing: int = 0) -> float:
     log_precision = 0.0
-    for n in (1, 2, 3, 4):
-        matches = total = smoothing if n > 1 else 0
-        for reply, reference in zip(replies, references, strict=True):
-            matches += (ngrams(reply, n) & ngrams(reference, n)).total()  # & clips each count to the reference's
-            total += max(len(reply) - n + 1, 0)
-        if not matches:
+    for matches, total, extra in zip(counts[:4], counts[4:8], (0, smoothing, smoothing, smoothing)):
+        if not matches + extra:
             return 0.0
-        log_precision += math.log(matches / total) / 4
-    log_brevity = min(0.0, 1 - sum(map(len, references)) / sum(map(len, replies)))
+        log_precision += math.log((matches + extra) / (total + extra)) / 4
+    log_brevity = min(0.0, 1 - counts[8] / counts[4])
     return 100 * math.exp(log_precision + log_brevity)
+
+
+def bleu(replies: Sequence[Tokens], references: Sequence[Tokens]) -> float:
+    """Corpus BLEU-4 (Papineni et al., 2002), with one reference a reply."""
+    return bleu_of_counts(bleu_counts(replies, references))
 
 
 def sentence_bleu(reply: Tokens, reference: Tokens) -> float:
     """T_DP's reward. Adding one to the 2- to 4-gram counts lets a short reply score; no shared word still scores 0."""
-    return bleu([reply], [reference], smoothing=1)
+    return bleu_of_counts(bleu_counts([reply], [reference]), smoothing=1)
 
 
 # ------------------------------------------------------------------------------------------------------- entity F1
@@ -73,10 +83,15 @@ def set_f1(predicted: Iterable[Iterable[Any]], gold: Iterable[Iterable[Any]]) ->
     return f1(overlap(set(ours), set(theirs)) for ours, theirs in zip(predicted, gold, strict=True))
 
 
-def entity_counts(reply: Tokens, turn: Turn, entities: Collection[str]) -> Counts:
-    """Whole entities. A token counts as one if it is gold, in the entity list, or a value of the turn's KB."""
+def named_entities(reply: Tokens, turn: Turn, entities: Collection[str]) -> set[str]:
+    """A token is an entity if it is gold, in the entity list, or a value of the turn's KB."""
     known = {*turn.entities, *(line[-1] for line in turn.kb)}
-    return overlap({token for token in reply if token in known or token in entities}, set(turn.entities))
+    return {token for token in reply if token in known or token in entities}
+
+
+def entity_counts(reply: Tokens, turn: Turn, entities: Collection[str]) -> Counts:
+    """Whole entities, each counted once."""
+    return overlap(named_entities(reply, turn, entities), set(turn.entities))
 
 
 def word_counts(reply: Tokens, turn: Turn, entities: Collection[str]) -> Counts:
@@ -88,9 +103,15 @@ def word_counts(reply: Tokens, turn: Turn, entities: Collection[str]) -> Counts:
 
 
 def sentence_f1(reply: Tokens, turn: Turn, entities: Collection[str]) -> float:
-    """T_KB's reward. Where the gold reply names no entity, naming none earns full marks."""
-    counts = entity_counts(reply, turn, entities)
-    return f1([counts]) if any(counts) else 100.0
+    """T_KB's reward. Where the gold reply names no entity, naming none earns full marks.
+
+    Naming an entity again, more often than the gold reply does, is a false positive. Were it free, T_KB would learn to
+    go round and round until it is cut off.
+    """
+    named = named_entities(reply, turn, entities)
+    tp, fp, fn = overlap(named, set(turn.entities))
+    fp += sum(max(0, reply.count(entity) - max(1, turn.reply.count(entity))) for entity in named)
+    return f1([(tp, fp, fn)]) if tp + fp + fn else 100.0
 
 
 def entity_f1(pairs: Iterable[tuple[Tokens, Turn]], entities: Collection[str]) -> Scores:

@@ -597,6 +597,11 @@ def test_a_wrong_entity_of_the_kb_or_the_list_is_a_false_positive():
         assert metrics.entity_f1([("chevron or home".split(), turn)], entities)["f1_micro"] == approx(66.7, abs=0.05)
 
 
+@pytest.mark.parametrize("reply, reward", [("a b", 100), ("a a b x x", 100), ("a b b", 80), ("a a a b c c", 400 / 7)])
+def test_the_entity_reward_charges_for_repeats_beyond_the_gold_replys(reply, reward):
+    assert metrics.sentence_f1(reply.split(), Turn([], "a b a".split(), entities=["a", "b"]), {"c"}) == approx(reward)
+
+
 def test_micro_and_macro_f1_carry_their_own_names():
     pairs = [(["a"], gold_turn("a")), (["sorry"], gold_turn("b", "c", "d")), (["a"], gold_turn())]
     assert metrics.entity_f1(pairs, {"a"}) == {"f1_word": 50, "f1_macro": 50, "f1_micro": 40}

@@ -595,6 +595,18 @@ def report(results: dict[str, Any]) -> None:
     common.print_caveats(results, data.stand_ins(results["data"]))
 
 
+@torch.no_grad()
+def look_inside(network: Network, example: Example) -> tuple[Tensor, Tensor, Tensor]:
+    """Eq. 1's parts along the example's reply: the gates (T, 2), P_d (T, M) and P_k (T, N)."""
+    parts, seen = (network.dialog_memory, network.kb_memory, network.gates), list[Any]()
+    hooks = [part.register_forward_hook(lambda _, __, output: seen.append(output)) for part in parts]
+    network(collate([example], network))
+    for hook in hooks:
+        hook.remove()
+    (_, P_d, _), (_, P_k), gates = seen
+    return gates[0].sigmoid(), P_d[0], P_k[0]
+
+
 class Bot:
     """A finished run, to talk to: `Bot("runs/ttos-camrest").reply("Any cheap Italian food?")`."""
 
@@ -623,19 +635,13 @@ class Bot:
         turn.reply = respond(self.network, make_examples([self.dialog], self.network.vocabulary)[-1:])[0]
         return data.detokenise([word for word in turn.reply if word not in common.SPECIALS], self.spellings)
 
-    @torch.no_grad()
     def explain(self) -> str:
         """For each word of the last reply: the gates of Eq. 1, and where each memory was looking."""
-        network, seen = self.network, list[Any]()
-        parts = network.dialog_memory, network.kb_memory, network.gates
-        hooks = [part.register_forward_hook(lambda _, __, output: seen.append(output)) for part in parts]
-        network(collate(make_examples([self.dialog], network.vocabulary)[-1:], network))
-        for hook in hooks:
-            hook.remove()
-        ((_, P_d, _), (_, P_k), gates), turn, context = seen, self.dialog.turns[-1], contexts(self.dialog)[-1]
+        turn, context = self.dialog.turns[-1], contexts(self.dialog)[-1]
+        gates, P_d, P_k = look_inside(self.network, make_examples([self.dialog], self.network.vocabulary)[-1])
         rows = [
             [word, f"{g1:.2f}", f"{g2:.2f}", context[d.argmax()], " ".join(turn.kb[k.argmax()][-3:])]
-            for word, (g1, g2), d, k in zip(turn.reply, gates[0].sigmoid(), P_d[0], P_k[0])
+            for word, (g1, g2), d, k in zip(turn.reply, gates, P_d, P_k)
         ]
         return common.table(["word", "g1: generate", "g2: dialog, not KB", "dialog word", "KB line"], rows)
 
