@@ -239,13 +239,14 @@ def tokenise(text: str) -> Tokens:
 
 
 def canonical(text: str) -> str:
-    """One spelling for a value, whatever its case and spacing."""
-    return " ".join(tokenise(text))
+    """One spelling for a value, whatever its case and spacing, with or without a full stop after it."""
+    return " ".join(tokenise(text)).removesuffix(" .")
 
 
+@functools.lru_cache(maxsize=10_000)
 def as_token(text: str) -> str:
     """A value or a column's name as a single token: "Blue Door" becomes blue_door."""
-    return "_".join(tokenise(text))
+    return canonical(text).replace(" ", "_")
 
 
 def placeholder(slot: str) -> str:
@@ -409,7 +410,7 @@ KB_ROWS = 8  # the rows that TTOS sees in a turn whose dialog has no "kb"
 
 
 def read_csv(path: Path) -> list[Row]:
-    """A spreadsheet's rows under their column names. Titles above the header and empty rows and cells are skipped."""
+    """A spreadsheet's rows under their column names. Titles above the header and rows without a word are skipped."""
     text = read_text(path)
     if "\0" in text:
         raise InputError(f"{path}:1: not UTF-8 text; save the file as UTF-8")
@@ -420,7 +421,7 @@ def read_csv(path: Path) -> list[Row]:
             lines = [(reader.line_num, {i: c.strip() for i, c in enumerate(cells) if c.strip()}) for cells in reader]
         except csv.Error as error:
             raise InputError(f"{path}:{reader.line_num}: broken CSV, such as an unclosed quote ({error})") from None
-        return [(number, cells) for number, cells in lines if cells]
+        return [(number, cells) for number, cells in lines if re.search(r"\w", "".join(cells.values()))]
 
     def evenness(separator: str) -> tuple[int, int]:
         """How many of the first lines split into the same number of cells, and into how many."""
@@ -465,7 +466,7 @@ def read_state(value: Any, columns: list[str], where: str) -> State:
             raise InputError(f"{where}: the slot '{slot}' is no column of db.csv; choose from {', '.join(columns)}")
         if text := canonical(str(expect(cell, str | int | float, where, f"one value for the slot '{slot}'"))):
             state[slot] = DONTCARE if DONTCARE_SPELLINGS.fullmatch(text) else text
-    return state
+    return {slot: state[slot] for slot in columns if slot in state}  # one order, however it was typed
 
 
 def read_folder(folder: Path, files: Files) -> tuple[Database, list[tuple[Dialog, dict[str, Any]]]]:
@@ -476,6 +477,8 @@ def read_folder(folder: Path, files: Files) -> tuple[Database, list[tuple[Dialog
         if not line.strip():
             continue
         where, shape = f"{path}:{number}", 'a dialog like {"turns": [{"user": "...", "system": "..."}]}'
+        if not line.lstrip().startswith("{") or line.strip() == "{":
+            raise InputError(f"{where}: expected {shape}, whole, on each line")
         raw: dict[str, Any] = {**with_keys(parse_json(line, path, number), where, shape), "where": where}
         raw["turns"] = [with_keys(turn, where, shape) for turn in expect(raw.get("turns") or None, list, where, shape)]
         turns: list[Turn] = []

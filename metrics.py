@@ -251,15 +251,15 @@ def score_replies_file(dataset: str, path: Path) -> tuple[Scores, data.Files]:
 
 def respell(turn: dict[str, Any], domain: Domain) -> Prediction:
     """A prediction from a file, in the corpus's spelling. It needs its state: the gold one never stands in."""
-    response = turn["response"].lower()
+    response, token = turn["response"].lower(), data.as_token
     prediction: Prediction = {
         "response": data.multiwoz_placeholders(response) if domain.multiwoz else response,
-        "state": {name.lower(): domain.respell(state) for name, state in turn["state"].items()},
+        "state": {token(name): domain.respell(state) for name, state in turn["state"].items()},
     }
     if "acts" in turn:
-        prediction["acts"] = [(name.lower(), act.lower(), slot.lower()) for name, act, slot in turn["acts"]]
+        prediction["acts"] = [(token(name), token(act), token(slot)) for name, act, slot in turn["acts"]]
     if "active_domains" in turn:
-        prediction["active_domains"] = [name.lower() for name in turn["active_domains"]]
+        prediction["active_domains"] = [token(name) for name in turn["active_domains"]]
     return prediction
 
 

@@ -287,6 +287,23 @@ def test_dialogs_as_people_save_them(text):
         assert ["blue_door", "phone", "555_0101"] in turn.kb
 
 
+def test_a_state_is_the_same_in_any_order_and_with_a_full_stop():
+    state = data.read_state({"Price": "Cheap.", "area": "north"}, ["name", "area", "price"], "here")
+    assert list(state.items()) == [("area", "north"), ("price", "cheap")]
+
+
+def test_rules_and_fences_are_no_rows():
+    assert data.read_csv(write("db.csv", "```\nname,area\n---,---\nAa,north\n```\n")) == [
+        {"name": "Aa", "area": "north"}
+    ]
+
+
+@pytest.mark.parametrize("shape", [lambda dialog: [dialog], lambda dialog: dialog])
+def test_dialogs_saved_as_indented_json_are_told_the_form(shape):
+    with pytest.raises(InputError, match="jsonl:1: .* on each line"):
+        data.own_corpus(Path(own_folder(dialogs=json.dumps(shape(json.loads(LINE)), indent=1))))
+
+
 def dialog_with(**fields):
     return f"{LINE}\n{json.dumps({'turns': [TURN]} | fields)}\n{LINE}\n"
 
