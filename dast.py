@@ -53,7 +53,7 @@ class Settings(common.RunSettings):
     hidden: int = flag(100, "size of every GRU and of the teacher", least=1)
     layers: int = flag(2, "the teacher's transformer layers")
     heads: int = flag(5, "their attention heads", least=1)
-    bound: float = flag(1.0, "the teacher's logits stay within this of their mean (ours; 0: a bare softmax)")
+    weights: str = flag("bounded", "how the teacher's logits become omega (ours)", ["bounded", "paper", "author"])
     max_span: int = flag(50, "the longest belief, act or reply to decode, in words (ours)", least=1)
     # Meta-training.
     batch_size: int = flag(32, "turns a domain in each step", least=1)
@@ -346,12 +346,12 @@ class MetaTeacher(nn.Module):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.bound = settings.bound
+        self.weights = settings.weights
         self.layers = nn.ModuleList(TransformerLayer(settings.hidden, settings.heads) for _ in range(settings.layers))
         self.W = nn.Linear(settings.hidden, 1, bias=False)
 
     def forward(self, batch: Batch, student: Student) -> Tensor:
-        """omega (B, T): each row sums to 1 over the reply's tokens."""
+        """omega (B, T): a weight on each token of the reply. A row sums to 1, except by the author's rule."""
         real, T = batch.reply != PAD, batch.reply.shape[1]
         start = (batch.context != PAD).sum(1, keepdim=True)
         place = start + torch.arange(T, device=real.device)  # (B, T) where each reply token stands in [C_t, R_t]
@@ -361,9 +361,10 @@ class MetaTeacher(nn.Module):
         for layer in self.layers:
             h = layer(h, words != PAD)  # h_2
         logits = self.W(h).squeeze(2).gather(1, place)  # (B, T)
-        if self.bound:  # Differs from paper: with a bare softmax, the best attack is all the weight on one token
-            logits = self.bound * torch.tanh(logits - (logits * uniform(batch.reply)).sum(1, keepdim=True))
-        return common.masked_softmax(logits, real)  # omega = softmax(W h_2)
+        if self.weights == "bounded":  # Differs from paper: unbounded, the best attack is all the weight on one token
+            logits = torch.tanh(logits - (logits * uniform(batch.reply)).sum(1, keepdim=True))
+        omega = common.masked_softmax(logits, real)  # omega = softmax(W h_2)
+        return (0.5 + 10 * omega) * uniform(batch.reply) if self.weights == "author" else omega  # his code has a floor
 
 
 def uniform(span: Tensor) -> Tensor:
@@ -497,8 +498,8 @@ def dev_figures(student: Student, teacher: MetaTeacher | None, examples: list[Ex
     for some in common.shuffled_batches(examples, student.settings.batch_size, lengths, random.Random(0)):
         batch = collate(some, student)
         omega, equal = token_weights(teacher, student, batch), uniform(batch.reply)
-        loss = weighted_loss(student(batch), batch, equal) * len(some)
-        totals += torch.stack([loss, torch.special.entr(omega).sum(), torch.special.entr(equal).sum()])
+        loss, shares = weighted_loss(student(batch), batch, equal) * len(some), omega / omega.sum(1, keepdim=True)
+        totals += torch.stack([loss, torch.special.entr(shares).sum(), torch.special.entr(equal).sum()])
     return totals[0].item() / len(examples), (totals[1] / totals[2]).item()
 
 
@@ -581,9 +582,10 @@ def adapt_and_test(
 def sample_weights(
     student: Student, teacher: MetaTeacher | None, examples: list[Example]
 ) -> list[list[tuple[str, float]]]:
-    """For Figure 3: some replies' tokens, each with its weight as a multiple of the uniform one."""
+    """For Figure 3: some replies' tokens, each with its weight as a multiple of the reply's mean."""
     batch = collate(examples, student)
-    relative = (token_weights(teacher, student, batch) * (batch.reply != PAD).sum(1, keepdim=True)).tolist()
+    omega = token_weights(teacher, student, batch)
+    relative = (omega / (omega * uniform(batch.reply)).sum(1, keepdim=True)).tolist()
     return [list(zip(student.vocabulary.decode(list(e.reply), e.unknown), row)) for e, row in zip(examples, relative)]
 
 
