@@ -299,15 +299,17 @@ class Student(nn.Module):
         batch = collate(examples, self)
         h_C, h, memory = self.encode(batch)
 
-        def write(decoder: Decoder, memory: Memory) -> tuple[Source, list[Tokens]]:
+        def write(decoder: Decoder, memory: Memory) -> tuple[Tensor, list[Tokens]]:
             span = decoder.generate(h, memory, self.embed, self.settings.max_span)
-            words = [self.vocabulary.decode(ids, example.unknown) for ids, example in zip(span.tolist(), examples)]
-            return decoder.follow(span, h, memory, self.embed), words
+            return span, [self.vocabulary.decode(ids, example.unknown) for ids, example in zip(span.tolist(), examples)]
 
-        B_t, beliefs = write(self.decoder_B, memory)  # B_t = Decoder_B(h_B, h_C)
+        span, beliefs = write(self.decoder_B, memory)  # B_t = Decoder_B(h_B, h_C)
+        B_t = self.decoder_B.follow(span, h, memory, self.embed)
         states = [data.parse_belief(belief, domain.slots).get(domain.name, {}) for belief in beliefs]
         m_t = h.new_tensor([domain.match_vector(state) for state in states])  # m_t = SearchDatabase(B_t)
-        A_t, acts = write(self.decoder_A, self.decoder_A.remember(m_t, (B_t, h_C), batch.width))
+        memory = self.decoder_A.remember(m_t, (B_t, h_C), batch.width)
+        span, acts = write(self.decoder_A, memory)
+        A_t = self.decoder_A.follow(span, h, memory, self.embed)
         _, replies = write(self.decoder_R, self.decoder_R.remember(m_t, (B_t, A_t, h_C), batch.width))
         return list(zip(beliefs, acts, replies))
 
@@ -539,7 +541,7 @@ def predict(student: Student, dialogs: Sequence[Dialog], domain: Domain) -> dict
     for t in range(max((len(dialog.turns) for dialog in dialogs), default=0)):
         going = [dialog for dialog in dialogs if t < len(dialog.turns)]
         examples = [make_example(beliefs[dialog.id], context(dialog, t), student.vocabulary) for dialog in going]
-        outputs = common.map_batches(lambda some: student.respond(some, domain), examples, 256, lengths)
+        outputs = common.map_batches(lambda some: student.respond(some, domain), examples, 128, lengths)
         for dialog, (belief, act, reply) in zip(going, outputs):
             beliefs[dialog.id], state = belief, data.parse_belief(belief, domain.slots)
             predictions[dialog.id].append({"response": " ".join(reply), "state": state, "acts": data.parse_acts(act)})

@@ -25,6 +25,7 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import sacrebleu
 import torch
@@ -41,7 +42,7 @@ import metrics
 import ttos
 from common import EOS, PAD, SOS, UNK
 from data import Dialog, Goal, InputError, Turn
-from scripts import reproduce
+from scripts import figures, record, tables, verdicts
 
 ROOT, CPU = Path(__file__).parent, torch.device("cpu")
 quick = settings(max_examples=100, deadline=None, derandomize=True, database=None)
@@ -1515,13 +1516,14 @@ def test_weights_depend_on_the_context_but_not_on_padding_or_other_turns(domain)
 
 
 def test_the_bound_keeps_the_weights_from_collapsing_on_one_token(domain):
-    def greatest_ratio(bound):
-        student, teacher, examples = learners(domain, bound=bound)
+    def greatest_ratio(weights):
+        student, teacher, examples = learners(domain, weights=weights)
         teacher.W.weight.data *= 1000
         omega = teacher(dast.collate(examples[:1], student), student)
         return omega.max() / omega.min()
 
-    assert greatest_ratio(1) <= math.exp(2) + 1e-9 and greatest_ratio(0) > 1e6
+    assert greatest_ratio("bounded") <= math.exp(2) + 1e-9 and greatest_ratio("paper") > 1e6
+    assert greatest_ratio("author") == approx(10.5 / 0.5, rel=0.01)
 
 
 def dast_step(domain, device, **changes):
@@ -1779,15 +1781,55 @@ def test_two_processes_record_what_one_does(monkeypatch):
     for rank in "01":  # the two variables by which torchrun tells a process its share
         monkeypatch.setenv("RANK", rank), monkeypatch.setenv("WORLD_SIZE", "2")
         assert python(script, "demo", "--record", "2.jsonl", "--runs", "2").returncode == 0
-    one, two = ({c: r["scores"] for c, r in reproduce.read_record(Path(f"{n}.jsonl")).items()} for n in "12")
+    one, two = ({c: r["scores"] for c, r in record.read(Path(f"{n}.jsonl")).items()} for n in "12")
     assert one == two and len(one) == 3
     assert python(script, "demo", "--record", "2.jsonl", "--runs", "3").returncode == 0 and not Path("3").exists()
 
 
-@pytest.mark.parametrize("page", reproduce.PAGES, ids=lambda page: page.name)
+def test_the_bootstrap_agrees_with_the_paired_normal_interval():
+    rng = np.random.RandomState(1)
+    base, gains = rng.normal(50, 20, 900), rng.normal(0.5, 3, 900)  # unpaired, the interval would be nine times as wide
+    first, second = (np.stack([x, np.ones(900)], -1)[None] for x in (base + gains, base))
+    gain, half = verdicts.bootstrap([(first, second)], verdicts.ratio(0, 1)), 1.96 * gains.std() / 30
+    assert gain == approx((gains.mean(), gains.mean() - half, gains.mean() + half), abs=half / 10)
+    assert gain.verdict() == "holds"
+    for pair in (second, first), (first, first):
+        assert verdicts.bootstrap([pair], verdicts.ratio(0, 1)).verdict() == "does not hold"
+
+
+@pytest.mark.parametrize("over", ["seeds", "targets"])
+def test_a_gain_that_changes_sign_between_seeds_or_targets_is_undecided(over):
+    second = np.ones((3, 50, 2))
+    first = second + np.array([[4, 0], [1, 0], [-2, 0]])[:, None]
+    pairs = [(first, second)] if over == "seeds" else list(zip(first[:, None], second[:, None]))
+    gain = verdicts.bootstrap(pairs, verdicts.ratio(0, 1))
+    assert gain.mean == approx(1) and gain.verdict() == "cannot tell"
+
+
+def test_the_records_evidence_adds_up_to_its_scores():
+    results = record.read()
+    assert results.keys() <= {job for groups in record.JOBS.values() for group in groups for job in group}
+    for result in results.values():
+        by_dialog, scores = result["evidence"]["by_dialog"], result["scores"]
+        if "target" in result["config"]:
+            for marks, draw in zip(by_dialog, scores[result["config"]["method"]]["runs"], strict=True):
+                assert marks.count("-") == result["config"]["shots"]
+                assert 100 * marks.count("2") / len(marks.replace("-", "")) == approx(draw["success"])
+        else:
+            for system, counts in by_dialog.items():
+                again = [verdicts.TTOS_SCORES[name](np.sum(counts, 0)[None, None]).item() for name in ("BLEU", "F1")]
+                assert again == approx([scores[system]["bleu"], scores[system]["f1_word"]], abs=0.01)
+
+
+def test_every_figure_of_the_docs_is_drawn_from_the_record():
+    figures.main(["--out", "."])
+    assert {path.name for path in Path().glob("*.png")} == {path.name for path in ROOT.glob("docs/figures/*")} != set()
+
+
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
 def test_the_docs_tables_are_those_of_the_record(page):
     text = page.read_text(encoding="utf-8")
-    assert "<!-- table " in text and text == reproduce.with_tables(text, reproduce.read_record(reproduce.RECORD))
+    assert "<!-- table " in text and text == tables.with_tables(text, record.read())
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

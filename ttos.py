@@ -308,7 +308,8 @@ def respond(network: Network, examples: Sequence[Example]) -> list[Tokens]:
         tokens = common.beam_search(network.decode, state, memory, settings.max_reply, settings.beam)
         return to_words(tokens, some, network.vocabulary)
 
-    return common.map_batches(search, examples, 2 * settings.batch_size, lambda example: lengths(example)[:2])
+    # Every word reads the whole KB, once a hop and a beam, so here it is the KB's padding that costs most.
+    return common.map_batches(search, examples, 48, lambda e: (len(e.context), 2 * len(e.kb)))
 
 
 # --------------------------------------------------------------------------------------------- 3.2 the two teachers

@@ -27,11 +27,11 @@ import torch
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-import common  # noqa: E402
-import dast  # noqa: E402
-import data  # noqa: E402
-import metrics  # noqa: E402
-import ttos  # noqa: E402
+import common
+import dast
+import data
+import metrics
+import ttos
 
 Case = tuple[str, Callable[[], Any], int]  # a name, the work, and how many turns that is (0: report the time alone)
 
@@ -54,7 +54,7 @@ def padded(batch: Sequence[Any], lengths: Callable[[Any], Sequence[float]]) -> f
     return len(batch) * sum(map(max, zip(*map(lengths, batch))))
 
 
-def ttos_cases(dataset: str, device: torch.device) -> Iterator[Case]:
+def ttos_cases(dataset: str, device: torch.device, runs: Path) -> Iterator[Case]:
     # The authors' batch is 8 dialogs: 32 turns of CamRest, 21 of In-Car.
     settings = ttos.Settings(batch_size=32 if dataset == "camrest" else 21)
     corpus = data.load_corpus(dataset)
@@ -79,13 +79,17 @@ def ttos_cases(dataset: str, device: torch.device) -> Iterator[Case]:
     D_optimiser = common.adam(discriminators.parameters(), settings.gan_lr)
     gan = partial(ttos.adversarial_step, student, teachers, discriminators, optimiser, D_optimiser)
     yield "adversarial", each(lambda b: gan(ttos.collate(b, student)), batches), turns
-    yield "decode", partial(ttos.respond, student.eval(), test), len(test)
-    yield "decode, one reply at a time", each(lambda e: ttos.respond(student, [e]), test[:50]), 50
+    label = "decode, barely trained"
+    if (runs / f"ttos-{dataset}" / "model.pt").exists():  # how soon a reply ends depends on the weights
+        student.load_state_dict(common.load_model(runs / f"ttos-{dataset}", "ttos.py")["weights"])
+        label = "decode"
+    yield label, partial(ttos.respond, student.eval(), test), len(test)
+    yield f"{label}, one at a time", each(lambda e: ttos.respond(student, [e]), test[:50]), 50
     replies = [example.turn.reply for example in test]
     yield "score", partial(metrics.score_replies, replies, corpus.splits["test"], corpus.entities), 0
 
 
-def dast_cases(target_name: str, device: torch.device) -> Iterator[Case]:
+def dast_cases(target_name: str, device: torch.device, runs: Path) -> Iterator[Case]:
     names = [*data.default_sources(target_name), target_name]
     *sources, target = data.load_domains(names)
     shots, test = data.draw(target.dialogs, dast.Settings.shots, random.Random(0))
@@ -108,31 +112,32 @@ def dast_cases(target_name: str, device: torch.device) -> Iterator[Case]:
     examples = dast.labelled_examples(shots, target, vocabulary)
     adapt = partial(dast.adapt, student, teacher, examples, random.Random(0))
     yield "adaptation", adapt, len(examples) * student.settings.adapt_epochs
-    yield "decode", partial(dast.predict, student, test, target), sum(len(dialog.turns) for dialog in test)
-    yield (
-        "decode, one reply at a time",
-        each(lambda d: dast.predict(student, [d], target), test[:10]),
-        sum(len(dialog.turns) for dialog in test[:10]),
-    )
+    label = "decode, barely trained"
+    if (runs / f"dast-{target_name}" / "model.pt").exists():
+        student, label = dast.Bot(runs / f"dast-{target_name}").student.to(device), "decode"
+    yield label, partial(dast.predict, student, test, target), sum(len(dialog.turns) for dialog in test)
+    alone = each(lambda dialog: dast.predict(student, [dialog], target), test[:10])
+    yield f"{label}, one at a time", alone, sum(len(dialog.turns) for dialog in test[:10])
     yield "score", partial(metrics.score_dialogs, metrics.controls(test, target)["gold"], [target]), 0
 
 
 def scaling_cases(device: torch.device) -> Iterator[Case]:
-    """One supervised TTOS step as the KB and the context grow tenfold, and an epoch's batching as the data does."""
+    """One supervised TTOS step as the KB and the context grow tenfold, and a whole epoch as the data does."""
     dialogs = data.load_corpus("camrest").splits["train"]
     vocabulary = ttos.build_vocabulary(dialogs)
     examples, student = ttos.make_examples(dialogs, vocabulary), ttos.Network(vocabulary, ttos.Settings()).to(device)
     optimiser = common.adam(student.parameters(), 1e-3)
+    for times in 1, 10:  # the same turns again, so that only their number changes
+
+        def epoch(turns: list[ttos.Example] = examples[:324] * times) -> None:
+            for some in common.shuffled_batches(turns, 32, ttos.lengths, random.Random(0)):
+                ttos.supervised_step(student, optimiser, ttos.collate(some, student))
+
+        yield f"an epoch of {324 * times} turns", epoch, 0
     some = [example for example in examples if len(example.kb) == 40 and len(example.context) <= 80][:32]
     for label, kb, context in ("as it is", 1, 1), ("KB x10", 10, 1), ("context x10", 1, 10):
         batch = ttos.collate([e._replace(kb=e.kb * kb, context=e.context * context) for e in some], student)
         yield f"one step, {label}", partial(ttos.supervised_step, student, optimiser, batch), 0
-    for times in 1, 10:
-        yield (
-            f"batching, dialogs x{times}",
-            partial(common.shuffled_batches, examples * times, 32, ttos.lengths, random.Random(0)),
-            0,
-        )
 
 
 def command_cases() -> Iterator[Case]:
@@ -158,12 +163,12 @@ def command_cases() -> Iterator[Case]:
         yield f"load {name} and its sources", command("-c", code), 0
 
 
-JOBS: dict[str, Callable[[torch.device], Iterator[Case]]] = {
+JOBS: dict[str, Callable[[torch.device, Path], Iterator[Case]]] = {
     "camrest": partial(ttos_cases, "camrest"),
     "incar": partial(ttos_cases, "incar"),
     "hotel": partial(dast_cases, "hotel"),
-    "scaling": scaling_cases,
-    "commands": lambda device: command_cases(),
+    "scaling": lambda device, runs: scaling_cases(device),
+    "commands": lambda device, runs: command_cases(),
 }
 
 
@@ -190,13 +195,14 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(JOBS)} (default: all)")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--runs", type=Path, default=Path("runs"), help="decode with the default runs found here")
     arguments = parser.parse_args()
     jobs = arguments.jobs or list(JOBS)
     if unknown := set(jobs) - set(JOBS):
         parser.error(f"no job {min(unknown)}; choose from {', '.join(JOBS)}")
     if len(jobs) > 1:
         for job in jobs:
-            flags = ["--device", arguments.device, "--repeats", str(arguments.repeats)]
+            flags = ["--device", arguments.device, "--repeats", str(arguments.repeats), "--runs", str(arguments.runs)]
             subprocess.run([sys.executable, __file__, job, *flags], check=True)
         return
     with data.plain_errors(common.RunError):
@@ -205,10 +211,10 @@ def main() -> None:
         rate = 2 * 1024**3 / median_seconds(lambda: square @ square, device, 9) / 1e9
         print(f"{jobs[0]} on {device}, {torch.get_num_threads()} threads, float32 matmul at {rate:.0f} GFLOP/s")
         common.seed_all(0)
-        for name, work, turns in JOBS[jobs[0]](device):
+        for name, work, turns in JOBS[jobs[0]](device, arguments.runs):
             seconds = median_seconds(work, device, arguments.repeats)
             figure = f"{turns / seconds:8.0f} turns/s" if turns else f"{1000 * seconds:8.0f} ms     "
-            print(f"  {name:36}{figure}  {peak_mib(device):6.0f} MiB", flush=True)
+            print(f"  {name:40}{figure}  {peak_mib(device):6.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,102 @@
+"""What the verdicts and figures need from a run folder, small enough to keep in the record."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import common
+import data
+import metrics
+import ttos
+from data import Corpus, Dialog, Domain, Tokens
+
+LAST_TURN = 6  # Figure 2 pools this turn with the later ones, of which there are few
+CASE_STUDY = {"south", "panasian"}  # the first turn of the dialog in TTOS's Table 3 has these words
+TYPICAL = 5  # a domain word is this many times as frequent in the target's replies as in the sources'
+
+
+def dialog_counts(replies: Sequence[Tokens], dialog: Dialog, entities: set[str]) -> list[float]:
+    """Sums over a dialog: BLEU's nine counts; `f1_word` and the turns that it counts; both rewards and all turns."""
+    pairs = list(zip(replies, dialog.turns, strict=True))
+    f1_word = [metrics.entity_f1([pair], entities)["f1_word"] for pair in pairs if pair[1].entities]
+    rewards = [sum(100 * reward(*pair) for pair in pairs) for reward in ttos.rewards(entities).values()]
+    counts = metrics.bleu_counts(replies, [turn.reply for turn in dialog.turns])
+    return [round(x, 1) for x in (*counts, sum(f1_word), len(f1_word), *rewards, len(pairs))]
+
+
+def bleu_by_turn(replies: list[list[Tokens]], dialogs: Sequence[Dialog]) -> list[float]:
+    turns: dict[int, list[tuple[Tokens, Tokens]]] = {}
+    for some, dialog in zip(replies, dialogs):
+        for t, (reply, turn) in enumerate(zip(some, dialog.turns), 1):
+            turns.setdefault(min(t, LAST_TURN), []).append((reply, turn.reply))
+    return [round(metrics.bleu(*zip(*pairs)), 2) for pairs in turns.values()]
+
+
+def gate_shares(folder: Path, dialog: Dialog, t: int, reply: Tokens) -> list[list[Any]]:
+    """For each word of TTOS's reply in turn t: how much of Eq. 1 goes to the vocabulary, the dialog and the KB."""
+    network = ttos.Bot(folder).network
+    example = ttos.make_examples([dialog], network.vocabulary)[t]
+    gates, _, _ = ttos.look_inside(
+        network, example._replace(reply=network.vocabulary.encode_target(reply, example.unknown))
+    )
+    return [
+        [word, *(round(share, 3) for share in (g1, (1 - g1) * g2, (1 - g1) * (1 - g2)))]
+        for word, (g1, g2) in zip(reply, gates.tolist())
+    ]
+
+
+def of_ttos(folder: Path, corpus: Corpus, systems: Iterable[str]) -> dict[str, Any]:
+    test, saved, replies = corpus.splits["test"], common.load_file(folder / "replies.pt"), {}
+    for system in systems:
+        flat = iter(saved[system])
+        replies[system] = [[next(flat) for _ in dialog.turns] for dialog in test]
+    evidence: dict[str, Any] = {
+        "by_dialog": {s: [dialog_counts(*pair, corpus.entities) for pair in zip(r, test)] for s, r in replies.items()},
+        "bleu_by_turn": {system: bleu_by_turn(some, test) for system, some in replies.items()},
+    }
+    for i in [i for i, dialog in enumerate(test) if set(dialog.turns[0].user) >= CASE_STUDY][:1]:
+        evidence["case_study"] = [
+            {"user": " ".join(turn.user), "gold": " ".join(turn.reply)}
+            | {system: " ".join(some[i][t]) for system, some in replies.items()}
+            for t, turn in enumerate(test[i].turns)
+        ]
+        evidence["gates"] = gate_shares(folder, test[i], 1, replies["ttos"][i][1])
+    return evidence
+
+
+def domain_words(sources: Sequence[Domain], target: Domain) -> set[str]:
+    """The target's typical words, and every placeholder: the two kinds that the paper says its teacher stresses."""
+    there, here = (
+        Counter(word for domain in some for dialog in domain.dialogs for turn in dialog.turns for word in turn.reply)
+        for some in (sources, [target])
+    )
+    scale = there.total() / here.total()
+    return {word for word, n in here.items() if data.placeholders(word) or n * scale >= TYPICAL * (there[word] + 1)}
+
+
+def of_dast(folder: Path, sources: Sequence[Domain], target: Domain, runs: int) -> dict[str, Any]:
+    """A draw's `by_dialog` has a character a dialog: - for a shot, else 0, 1 for Inform alone, or 2 for Success."""
+    by_dialog, weights, typical = [], [], domain_words(sources, target)
+    for run in (common.load_file(folder / f"run_{number + 1}.pt") for number in range(runs)):
+        said = run["predictions"]
+        marks = (
+            sum(metrics.inform_success(said[d.id], d, target, strict=False)) if d.id in said else "-"
+            for d in target.dialogs
+        )
+        by_dialog.append("".join(map(str, marks)))
+        tokens = [pair for reply in run["weights"] for pair in reply]
+        kinds = [[weight for word, weight in tokens if (word in typical) == kind] for kind in (True, False)]
+        weights.append([[round(sum(some), 2), len(some)] for some in kinds])
+    return {"by_dialog": by_dialog, "weight_of_domain_and_other_words": weights}
+
+
+def gather(folder: Path, results: dict[str, Any]) -> dict[str, Any]:
+    config = results["config"]
+    if "target" in config:
+        *sources, target = data.load_domains([*config["sources"], config["target"]])
+        return of_dast(folder, sources, target, config["runs"])
+    ablation = any(config[name] != getattr(ttos.Settings, name) for name in ("teachers", "distill", "alpha"))
+    return of_ttos(folder, data.load_corpus(config["dataset"]), ["ttos"] if ablation else results["scores"])

@@ -1,0 +1,81 @@
+"""The commands behind the papers' tables, and docs/results.jsonl, which has a line for each that has been run."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import data
+
+ROOT = Path(__file__).resolve().parent.parent
+RECORD = ROOT / "docs" / "results.jsonl"
+Results = dict[str, dict[str, Any]]  # command -> its line of the record
+
+CORPORA = {"camrest": "CamRest", "incar": "In-Car"}
+SEEDS = {"camrest": (0, 1, 2), "incar": (0,)}
+WITHOUT_DP, WITHOUT_KB, KD, CONTROL = " --teachers kb", " --teachers dp", " --distill kd", " --alpha 0"
+AUTHORS_GAN = " --alpha 8 --gan-lr 5e-4"  # their code sums L_G over a batch of 8, and trains at this rate
+AUTHORS_WEIGHTS = " --weights author"
+METHODS = ("maml", "dast")
+TRANSFER_TARGETS = ("hotel", "restaurant", "attraction")
+VARIANT_TARGETS = ("restaurant", "hotel")
+TABLE_4_SHOTS = (20, 100, 200, 400)
+TABLE_4_MOST = {"attraction": 100, "restaurant": 1261, "train": 295, "hotel": 586}  # 50 dialogs stay for the test
+
+
+def ttos_job(dataset: str, seed: int, flags: str = "") -> str:
+    return f"python ttos.py --dataset {dataset}" + f" --seed {seed}" * bool(seed) + flags
+
+
+def dast_job(target: str, method: str, flags: str = "", order: int = 0) -> str:
+    """Unless an `order` is given, MultiWOZ runs at the first, which takes half the time."""
+    first_order = order == 1 or (not order and target in data.MULTIWOZ and method != "transfer")
+    command = f"python dast.py --target {target}" + f" --method {method}" * (method != "dast")
+    return command + " --order 1" * first_order + flags
+
+
+def table_4_job(target: str, method: str, shots: int) -> str:
+    """From 100 shots on, ten passes are already more steps than nine shots get in thirty."""
+    passes = " --adapt-epochs 10" * (shots >= 100)
+    return dast_job(target, method, f" --shots {min(shots, TABLE_4_MOST[target])} --runs 3{passes}")
+
+
+MULTIWOZ_GROUPS = [
+    *([dast_job("hotel", method, order=2)] for method in METHODS),
+    *([dast_job(target, method)] for target in data.MULTIWOZ for method in METHODS),
+    *([dast_job(target, "transfer")] for target in TRANSFER_TARGETS),
+    *([dast_job(target, "dast", AUTHORS_WEIGHTS)] for target in VARIANT_TARGETS),
+]
+JOBS: dict[str, list[list[str]]] = {  # table -> groups of commands; a group's first command trains what the rest share
+    "ttos-1": [[ttos_job("camrest", seed)] for seed in SEEDS["camrest"]],
+    "ttos-2": [[ttos_job("incar", seed)] for seed in SEEDS["incar"]],
+    "ttos-5": [
+        [ttos_job(dataset, seed, flags) for flags in ("", WITHOUT_DP, WITHOUT_KB, KD, CONTROL, AUTHORS_GAN)]
+        for dataset, seeds in SEEDS.items()
+        for seed in seeds
+    ],
+    "dast-1": MULTIWOZ_GROUPS,
+    "dast-2": MULTIWOZ_GROUPS,
+    "dast-3": [[dast_job(target, method) for target in data.SGD_TARGETS] for method in METHODS],
+    "dast-4": [
+        [dast_job(target, method), *(table_4_job(target, method, shots) for shots in TABLE_4_SHOTS)]
+        for target in TABLE_4_MOST
+        for method in METHODS
+    ],
+    "demo": [  # seconds, to try the machinery
+        [ttos_job("demo", 0, " --max-steps 3" + flags) for flags in ("", KD)],
+        [dast_job("demo", "dast", " --max-steps 2 --runs 1")],
+    ],
+}
+
+
+def read(path: Path = RECORD) -> Results:
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    return {result["command"]: result for result in map(json.loads, filter(None, lines))}
+
+
+def append(path: Path, line: dict[str, Any]) -> None:
+    """In one write, so that processes do not interleave."""
+    with open(path, "ab", buffering=0) as file:
+        file.write(json.dumps(line, separators=(",", ":")).encode() + b"\n")

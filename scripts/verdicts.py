@@ -1,0 +1,126 @@
+"""Does each claim of the papers hold? A paired bootstrap over dialogs, seeds or draws, and targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import data
+import metrics
+from scripts import record
+from scripts.record import Results, dast_job, ttos_job
+
+RESAMPLES = 2000
+Score = Callable[[np.ndarray], np.ndarray]  # counts summed over dialogs (..., counts) -> (...)
+Pair = tuple[np.ndarray, np.ndarray]  # two systems' counts (seeds or draws, dialogs, counts), on the same dialogs
+
+
+class Gain(NamedTuple):
+    mean: float
+    low: float  # the 95% interval
+    high: float
+
+    def verdict(self) -> str:
+        return "holds" if self.low > 0 else "does not hold" if self.high <= 0 else "cannot tell"
+
+
+def bootstrap(pairs: Sequence[Pair], score: Score) -> Gain | None:
+    """The first system's gain over the second, averaged over the `pairs`, which are resampled too."""
+    if not pairs:
+        return None
+    rng, gains = np.random.RandomState(0), []  # unlike numpy's newer generators, its stream never changes
+
+    def times_drawn(n: int) -> np.ndarray:
+        """(1 + RESAMPLES, n) how often each of n things is in each resample. Row 0 is the sample itself."""
+        return np.vstack([np.ones(n), rng.multinomial(n, np.ones(n) / n, RESAMPLES)])
+
+    for pair in pairs:
+        seeds, dialogs = map(times_drawn, pair[0].shape[:2])
+        first, second = (score(dialogs @ counts) for counts in pair)  # (seeds, 1 + RESAMPLES) each
+        gains.append(((first - second).T * seeds).mean(1))
+    mean, *resampled = (np.array(gains).T * times_drawn(len(pairs))).mean(1)
+    return Gain(float(mean), *np.percentile(resampled, [2.5, 97.5]).tolist())
+
+
+def ratio(total: int, count: int) -> Score:
+    return lambda sums: sums[..., total] / sums[..., count]
+
+
+# ------------------------------------------------------------------------------------------------------------ TTOS
+
+TTOS_SCORES: dict[str, Score] = {  # from the columns of `evidence.dialog_counts`
+    "BLEU": lambda sums: np.array([[metrics.bleu_of_counts(row) for row in seed] for seed in sums.tolist()]),
+    "F1": ratio(9, 10),
+    "BLEU reward": ratio(11, 13),
+    "F1 reward": ratio(12, 13),
+}
+TTOS, STUDENT = ("ttos", ""), ("student", "")  # a system, and its run's flags
+TTOS_CLAIMS = [
+    ("T_DP beats S#", ["BLEU reward"], ("teacher_dp", ""), STUDENT),
+    ("T_KB beats S#", ["F1 reward"], ("teacher_kb", ""), STUDENT),
+    ("TTOS beats S#", ["BLEU", "F1"], TTOS, STUDENT),
+    ("... given the same extra steps", ["BLEU", "F1"], TTOS, ("ttos", record.CONTROL)),
+    ("... at the authors' weight and rate", ["BLEU", "F1"], ("ttos", record.AUTHORS_GAN), STUDENT),
+    ("GAN beats KD", ["BLEU", "F1"], TTOS, ("ttos", record.KD)),
+    ("T_DP is needed", ["BLEU", "F1"], TTOS, ("ttos", record.WITHOUT_DP)),
+    ("T_KB is needed", ["BLEU", "F1"], TTOS, ("ttos", record.WITHOUT_KB)),
+]
+
+
+def ttos_pairs(results: Results, dataset: str, *systems: tuple[str, str]) -> list[Pair]:
+    seeds = [
+        [results[ttos_job(dataset, seed, flags)]["evidence"]["by_dialog"][system] for system, flags in systems]
+        for seed in record.SEEDS[dataset]
+        if all(ttos_job(dataset, seed, flags) in results for _, flags in systems)
+    ]
+    return [(np.array(seeds)[:, 0], np.array(seeds)[:, 1])] if seeds else []
+
+
+def ttos_verdicts(results: Results) -> Iterator[tuple[str, str, list[Gain | None]]]:
+    """A claim, a score, and the gain on each corpus."""
+    for claim, scores, first, second in TTOS_CLAIMS:
+        for name in scores:
+            pairs = [ttos_pairs(results, dataset, first, second) for dataset in record.CORPORA]
+            yield claim, name, [bootstrap(some, TTOS_SCORES[name]) for some in pairs]
+
+
+# ------------------------------------------------------------------------------------------------------------ DAST
+
+
+def dast_pairs(results: Results, commands: Sequence[tuple[str, str]]) -> list[Pair]:
+    def counts(command: str) -> np.ndarray:
+        """Success, and whether the dialog was tested."""
+        marks = np.array([list(draw) for draw in results[command]["evidence"]["by_dialog"]])
+        return np.stack([100.0 * (marks == "2"), marks != "-"], -1)
+
+    return [(counts(first), counts(second)) for first, second in commands if first in results and second in results]
+
+
+def weight_pairs(results: Results, targets: Sequence[str]) -> list[Pair]:
+    """The shots of one draw count as one dialog, so that only draws and targets are resampled."""
+    runs = [results[dast_job(target, "dast")] for target in targets if dast_job(target, "dast") in results]
+    weights = [np.array(run["evidence"]["weight_of_domain_and_other_words"]) for run in runs]
+    return [(each[:, :1], each[:, 1:]) for each in weights]
+
+
+def dast_verdicts(results: Results) -> Iterator[tuple[str, str, int, Gain | None]]:
+    """A claim, where it is tested, on how many targets, and the gain."""
+
+    def versus(targets: Sequence[str], first: str, second: str, flags: str = "", order: int = 0) -> list[Pair]:
+        return dast_pairs(
+            results, [(dast_job(t, first, flags, order), dast_job(t, second, "", order)) for t in targets]
+        )
+
+    authors = versus(record.VARIANT_TARGETS, "dast", "maml", record.AUTHORS_WEIGHTS)
+    for claim, where, pairs in [
+        ("DAST beats MAML", "MultiWOZ, order 1", versus(data.MULTIWOZ, "dast", "maml")),
+        ("DAST beats MAML", "hotel, order 2", versus(["hotel"], "dast", "maml", order=2)),
+        ("DAST beats MAML", "Schema-Guided, order 2", versus(data.SGD_TARGETS, "dast", "maml")),
+        ("... with the author's weights", "MultiWOZ, order 1", authors),
+        ("MAML beats plain transfer", "MultiWOZ, order 1", versus(record.TRANSFER_TARGETS, "maml", "transfer")),
+        ("The teacher weights domain words more", "MultiWOZ, order 1", weight_pairs(results, data.MULTIWOZ)),
+        ("The teacher weights domain words more", "Schema-Guided, order 2", weight_pairs(results, data.SGD_TARGETS)),
+    ]:
+        yield claim, where, len(pairs), bootstrap(pairs, ratio(0, 1))
