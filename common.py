@@ -18,6 +18,7 @@ import random
 import re
 import sys
 import time
+import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -156,7 +157,7 @@ def through_eos(tokens: Tensor) -> Tensor:
 
 
 class GRU(nn.Module):
-    """A gated recurrent unit (Cho et al., 2014), in torch.nn.GRU's form.
+    """A gated recurrent unit (Cho et al., 2014), in torch.nn.GRU's form, which on CUDA has no second derivative.
 
     A `pair` is two GRUs that run side by side: every weight, input and state then has a first axis of 2.
     """
@@ -191,7 +192,11 @@ class GRU(nn.Module):
 
 
 class BiGRU(nn.Module):
-    """A GRU in each direction. Each sequence is reversed within its own length, so padding always comes last."""
+    """A GRU in each direction. It equals torch.nn.GRU(bidirectional=True) on packed sequences, so a reader may skip it.
+
+    Each sequence is reversed within its own length, so padding always comes last. F.embedding is only a fast way to
+    pick rows here.
+    """
 
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
@@ -441,9 +446,11 @@ def load_file(path: Path) -> dict[str, Any]:
     """A checkpoint or a JSON file of a run folder."""
     content = path.read_bytes()
     try:
-        saved = (
-            json.loads(content) if path.suffix == ".json" else torch.load(io.BytesIO(content), "cpu", weights_only=True)
-        )
+        if path.suffix == ".json":
+            saved = json.loads(content)
+        else:  # a checkpoint is a zip file, whose checksums torch does not read
+            damaged = zipfile.ZipFile(io.BytesIO(content)).testzip()
+            saved = {} if damaged else torch.load(io.BytesIO(content), "cpu", weights_only=True)
         version = saved["format"]
     except Exception:  # torch reports damage by half a dozen kinds of exception
         raise RunError(f"{path}: damaged, or not written by this program") from None
@@ -528,7 +535,7 @@ def load_model(run: str | Path, script: str) -> dict[str, Any]:
     """A finished run's model.pt, with its settings under their field names."""
     path = Path(run) / "model.pt"
     if not path.exists():
-        raise RunError(f"{run}: not a finished run, for it has no model.pt")
+        raise RunError(f"{run}: not the folder of a finished run, which holds a model.pt")
     model = load_file(path)
     if model.get("script") != script:
         raise RunError(f"{path}: not a model of {script}")
@@ -567,7 +574,7 @@ def fit(
         part.load_state_dict(state)
     cap = run.settings.max_steps or math.inf
     while not stage["done"]:
-        epoch = len(stage["curve"])  # epoch 0 only scores the weights that the stage starts from
+        epoch = len(stage["curve"])  # epoch 0 only validates the weights that the stage starts from
         rng, point = seed_all(run.settings.seed, name, epoch), {}
         if epoch:
             model.train()

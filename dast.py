@@ -61,9 +61,9 @@ class Settings(common.RunSettings):
     lr: float = flag(0.005, "beta and gamma, Adam's rate for the student and the teacher")
     l2: float = flag(0.01, "weight of the regulariser against uniform weights (ours)")
     clip: float = flag(5.0, "largest gradient norm, as in the author's code")
-    halve_after: int = flag(3, "halve the rates after this many epochs without a better dev loss", least=1)
+    halve_after: int = flag(3, "halve beta and gamma after this many epochs without a better dev loss", least=1)
     stop_after: int = flag(5, "stop after this many", least=1)
-    epochs: int = flag(6, "stop after this many epochs in any case (ours)")
+    epochs: int = flag(6, "a cap, which usually comes first (ours; raise it for the paper's schedule)")
     # Adaptation.
     shots: int = flag(9, "target dialogs to adapt on; the rest are the test set", least=1)
     runs: int = flag(10, "adaptations, each with another draw of the shots", least=1)
@@ -236,10 +236,12 @@ class Decoder(nn.Module):
     def cross_entropy(self, choices: Tensor, span: Tensor, memory: Memory) -> Tensor:
         """-log P (B, T) of a gold span's tokens. P sums over every choice that writes the token."""
         V, y = len(self.word_bias), span.unsqueeze(2)
-        own = y.clamp(max=V - 1)  # (B, T, 1) the one word worth looking at; for an unknown y it is some other word
+        # Only 1 + S choices can write y: its own word, if it is in the vocabulary, and each position to copy from.
+        word = y.clamp(max=V - 1)  # (B, T, 1)
         positions = torch.arange(V, choices.shape[-1], device=y.device).expand(*span.shape, -1)  # (B, T, S)
-        writes_y = torch.cat([own == y, memory.copy_words.unsqueeze(1) == y], -1)  # (B, T, 1 + S)
-        P = (choices.gather(2, torch.cat([own, positions], -1)) * writes_y).sum(-1)
+        candidates = choices.gather(2, torch.cat([word, positions], -1))  # (B, T, 1 + S)
+        writes_y = torch.cat([word == y, memory.copy_words.unsqueeze(1) == y], -1)  # (B, T, 1 + S)
+        P = (candidates * writes_y).sum(-1)
         return -common.safe_log(P) * through_eos(span)
 
     def follow(self, span: Tensor, h: Tensor, memory: Memory, embed: common.Embedding) -> Source:
@@ -305,7 +307,7 @@ class Student(nn.Module):
 
         span, beliefs = write(self.decoder_B, memory)  # B_t = Decoder_B(h_B, h_C)
         B_t = self.decoder_B.follow(span, h, memory, self.embed)
-        states = [data.parse_belief(belief, domain.slots).get(domain.name, {}) for belief in beliefs]
+        states = [domain.parse_belief(belief).get(domain.name, {}) for belief in beliefs]
         m_t = h.new_tensor([domain.match_vector(state) for state in states])  # m_t = SearchDatabase(B_t)
         memory = self.decoder_A.remember(m_t, (B_t, h_C), batch.width)
         span, acts = write(self.decoder_A, memory)
@@ -348,7 +350,7 @@ class MetaTeacher(nn.Module):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.weights = settings.weights
+        self.rule = settings.weights
         self.layers = nn.ModuleList(TransformerLayer(settings.hidden, settings.heads) for _ in range(settings.layers))
         self.W = nn.Linear(settings.hidden, 1, bias=False)
 
@@ -363,10 +365,13 @@ class MetaTeacher(nn.Module):
         for layer in self.layers:
             h = layer(h, words != PAD)  # h_2
         logits = self.W(h).squeeze(2).gather(1, place)  # (B, T)
-        if self.weights == "bounded":  # Differs from paper: unbounded, the best attack is all the weight on one token
-            logits = torch.tanh(logits - (logits * uniform(batch.reply)).sum(1, keepdim=True))
-        omega = common.masked_softmax(logits, real)  # omega = softmax(W h_2)
-        return (0.5 + 10 * omega) * uniform(batch.reply) if self.weights == "author" else omega  # his code has a floor
+        if self.rule == "paper":
+            return common.masked_softmax(logits, real)  # omega = softmax(W h_2)
+        if self.rule == "author":  # the first author's code puts a floor under that
+            return (0.5 + 10 * common.masked_softmax(logits, real)) * uniform(batch.reply)
+        # Differs from paper (the default): bounded logits. Unbounded, the best attack is all the weight on one token.
+        mean = (logits * uniform(batch.reply)).sum(1, keepdim=True)
+        return common.masked_softmax(torch.tanh(logits - mean), real)
 
 
 def uniform(span: Tensor) -> Tensor:
@@ -417,7 +422,7 @@ def meta_step(
         losses.append(loss.detach())
     for optimiser, parameters in zip(optimisers, learners):
         nn.utils.clip_grad_norm_(parameters, student.settings.clip)
-        optimiser.step()  # the student's descends; the teacher's ascends
+        optimiser.step()  # the student's descends; the teacher's ascends, by maximize=True below
     return torch.stack(losses).mean()
 
 
@@ -464,14 +469,14 @@ def meta_train(
         return meta_step(student, teacher, optimisers, (collate(each, student) for each in some)), sum(map(len, some))
 
     def validate() -> dict[str, float]:
-        """Score first; then the teacher, and never the student, learns from the validation data.
+        """Before the first epoch and after each: score, then let the teacher, never the student, learn from dev.
 
         Paper silent: the score is the unweighted loss, which means the same for every method.
         """
         figures = [dev_figures(student, teacher, examples) for examples in dev]
         loss, entropy = (statistics.fmean(column) for column in zip(*figures))
         for some in domain_batches(dev, settings.batch_size, random.Random(0)) if teacher else ():
-            step(some, optimisers[1:])
+            step(some, optimisers[1:])  # the teacher's optimiser alone
         return {"entropy": entropy, "score": -loss}
 
     stage = common.fit(
@@ -525,7 +530,7 @@ def adapt(
     order = [i for _ in range(settings.adapt_epochs) for i in rng.sample(range(len(batches)), len(batches))]
     order = order[: settings.max_steps or None]
     optimiser, progress = common.adam(student.parameters(), settings.adapt_lr), common.Progress("adapt", len(order), 0)
-    with torch.no_grad():  # the teacher is fixed, and so are its weights, although the encoder that it reads will move
+    with torch.no_grad():  # the teacher is fixed, so omega is computed once, before the Encoder_C under it moves
         omegas = [token_weights(teacher, student, batch) for batch in batches]
     for i in order:
         loss = weighted_loss(student(batches[i]), batches[i], omegas[i])
@@ -543,7 +548,7 @@ def predict(student: Student, dialogs: Sequence[Dialog], domain: Domain) -> dict
         examples = [make_example(beliefs[dialog.id], context(dialog, t), student.vocabulary) for dialog in going]
         outputs = common.map_batches(lambda some: student.respond(some, domain), examples, 128, lengths)
         for dialog, (belief, act, reply) in zip(going, outputs):
-            beliefs[dialog.id], state = belief, data.parse_belief(belief, domain.slots)
+            beliefs[dialog.id], state = belief, domain.parse_belief(belief)
             predictions[dialog.id].append({"response": " ".join(reply), "state": state, "acts": data.parse_acts(act)})
     return predictions
 
@@ -680,20 +685,24 @@ class Bot:
         turns.append(turn)
         example = make_example(self.belief, context(self.dialog, len(turns) - 1), self.student.vocabulary)
         self.belief, self.act, turn.reply = self.student.respond([example], domain)[0]
-        state = data.parse_belief(self.belief, domain.slots).get(domain.name, {})
+        if len(turn.reply) == self.student.settings.max_span:  # cut off: keep its whole sentences
+            turn.reply = turn.reply[: max((i for i, word in enumerate(turn.reply, 1) if word in ".?!"), default=0)]
+        # A bot has one domain, whatever its belief calls it.
+        states = domain.parse_belief([f"[{domain.name}]", *self.belief]).values()
+        state = {slot: value for each in states for slot, value in each.items()}
         self.matches = domain.find(state)
         self.row = self.row if self.row in self.matches else min(self.matches, default=-1)
         # Without a row, a reply may repeat what the user asked for, but it cannot offer anything.
         values = {slot: value for slot, value in state.items() if slot not in domain.offers}
         if self.matches:
-            values |= {"choice": str(len(self.matches)), "count": str(len(self.matches))} | domain.database.rows[
-                self.row
-            ]
+            values |= dict.fromkeys(["choice", "count"], str(len(self.matches))) | domain.database.rows[self.row]
         apology = "Sorry, I do not know that." if self.matches else "Sorry, I found nothing that fits."
         return data.lexicalise(turn.reply, values) or apology
 
     def explain(self) -> str:
         """The last turn's belief, matches, act and delexicalised reply."""
+        if not self.dialog.turns:
+            return ""
         matches = f"{len(self.matches)}" + (f", now {self.domain.database.rows[self.row]}" if self.matches else "")
         spans = {"belief": self.belief, "matches": [matches], "act": self.act, "reply": self.dialog.turns[-1].reply}
         return "\n".join(f"  {name:8}{' '.join(span)}" for name, span in spans.items())

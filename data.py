@@ -31,7 +31,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -124,9 +124,9 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
 
 
-def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+def parse_json(text: str, path: Path, first_line: int = 1, **options: Any) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, **options)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{first_line + error.lineno - 1}: broken JSON: {error.msg}") from None
     except (ValueError, RecursionError):
@@ -243,10 +243,15 @@ def canonical(text: str) -> str:
     return " ".join(tokenise(text)).removesuffix(" .")
 
 
-@functools.lru_cache(maxsize=10_000)
 def as_token(text: str) -> str:
-    """A value or a column's name as a single token: "Blue Door" becomes blue_door."""
+    """A value as a single token: "Blue Door" becomes blue_door."""
     return canonical(text).replace(" ", "_")
+
+
+@functools.lru_cache(maxsize=10_000)
+def as_name(text: str) -> str:
+    """A column, key or domain as a single token, without its punctuation: "No. of rooms" becomes no_of_rooms."""
+    return as_token(re.sub(f"[{PUNCTUATION}_]", " ", unicodedata.normalize("NFKC", text))) or as_token(text)
 
 
 def placeholder(slot: str) -> str:
@@ -410,7 +415,10 @@ KB_ROWS = 8  # the rows that TTOS sees in a turn whose dialog has no "kb"
 
 
 def read_csv(path: Path) -> list[Row]:
-    """A spreadsheet's rows under their column names. Titles above the header and rows without a word are skipped."""
+    """A spreadsheet's rows under their column names. Titles above the header and rows without a word are skipped.
+
+    The first column names the entity, unless it holds ids or row numbers and there is a column called name.
+    """
     text = read_text(path)
     if "\0" in text:
         raise InputError(f"{path}:1: not UTF-8 text; save the file as UTF-8")
@@ -435,7 +443,7 @@ def read_csv(path: Path) -> list[Row]:
         raise InputError(f"{path}: expected a header row of two or more columns, then one entity a row")
     if len(lines) - start - 1 > MAX_ROWS or width > MAX_COLUMNS:
         raise InputError(f"{path}: a database may have at most {MAX_ROWS:,} rows and {MAX_COLUMNS} columns")
-    header_line, header = lines[start][0], {i: as_token(cell) for i, cell in lines[start][1].items()}
+    header_line, header = lines[start][0], {i: as_name(cell) for i, cell in lines[start][1].items()}
     if twice := [column for column, count in Counter(header.values()).items() if count > 1]:
         raise InputError(f"{path}:{header_line}: the header names the column '{twice[0]}' twice")
     rows = []
@@ -445,6 +453,9 @@ def read_csv(path: Path) -> list[Row]:
         if min(header) not in cells:
             raise InputError(f"{path}:{number}: the first column, which names the entity, is empty")
         rows.append({column: cells.get(i, "") for i, column in header.items()})
+    first = header[min(header)]
+    if "name" in rows[0] and (first == "id" or all(row[first].isdigit() for row in rows)):
+        return [{"name": row["name"] or row[first]} | {c: row[c] for c in row if c != "name"} for row in rows]
     return rows
 
 
@@ -456,14 +467,16 @@ def expect(value: Any, kind: Any, where: str, what: str) -> Any:
 
 def with_keys(value: Any, where: str, what: str) -> dict[str, Any]:
     """A JSON object with its keys in one spelling, and without its nulls."""
-    return {as_token(key): item for key, item in expect(value, dict, where, what).items() if item is not None}
+    return {as_name(key): item for key, item in expect(value, dict, where, what).items() if item is not None}
 
 
-def read_state(value: Any, columns: list[str], where: str) -> State:
-    state = {}
+def read_state(value: Any, database: Database, where: str) -> State:
+    state, columns = {}, database.columns
     for slot, cell in with_keys(value, where, 'a state like {"area": "north"}').items():
         if slot not in columns:
             raise InputError(f"{where}: the slot '{slot}' is no column of db.csv; choose from {', '.join(columns)}")
+        if isinstance(cell, bool) and not database.index[slot].keys() & {"true", "false"}:
+            cell = "yes" if cell else "no"
         if text := canonical(str(expect(cell, str | int | float, where, f"one value for the slot '{slot}'"))):
             state[slot] = DONTCARE if DONTCARE_SPELLINGS.fullmatch(text) else text
     return {slot: state[slot] for slot in columns if slot in state}  # one order, however it was typed
@@ -479,12 +492,15 @@ def read_folder(folder: Path, files: Files) -> tuple[Database, list[tuple[Dialog
         where, shape = f"{path}:{number}", 'a dialog like {"turns": [{"user": "...", "system": "..."}]}'
         if not line.lstrip().startswith("{") or line.strip() == "{":
             raise InputError(f"{where}: expected {shape}, whole, on each line")
-        raw: dict[str, Any] = {**with_keys(parse_json(line, path, number), where, shape), "where": where}
+        raw: dict[str, Any] = {
+            **with_keys(parse_json(line, path, number, parse_float=str), where, shape),
+            "where": where,
+        }
         raw["turns"] = [with_keys(turn, where, shape) for turn in expect(raw.get("turns") or None, list, where, shape)]
         turns: list[Turn] = []
         for turn in raw["turns"]:
             user, reply = (tokenise(expect(turn.get(key), str, where, shape)) for key in ("user", "system"))
-            state = read_state(turn["state"], database.columns, where) if "state" in turn else None
+            state = read_state(turn["state"], database, where) if "state" in turn else None
             turns.append(Turn(user, reply, state=(turns[-1].state if turns else {}) if state is None else state))
             check_limits(turns, where)
         dialogs.append((Dialog(str(len(dialogs) + 1), "", turns), raw))
@@ -570,15 +586,12 @@ class Domain:
 
     def respell(self, state: dict[str, Any]) -> State:
         """Another system's state, in this corpus's spelling."""
-        return multiwoz_state(state) if self.multiwoz else {as_token(s): canonical(str(v)) for s, v in state.items()}
+        return multiwoz_state(state) if self.multiwoz else {as_name(s): canonical(str(v)) for s, v in state.items()}
 
     def saved(self) -> dict[str, Any]:
         """What a checkpoint keeps of the domain: `Domain(dialogs=[], database=..., files={}, **saved)` is it again."""
-        return {
-            key: value
-            for key, value in vars(self).items()
-            if key not in ("dialogs", "database", "files", "mixed", "cache")
-        }
+        left_out = ("dialogs", "database", "files", "mixed", "cache")
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name not in left_out}
 
     def matching(self, slot: str, value: str) -> set[int]:
         cells, value = self.database.index[slot], self.synonyms.get((slot, value), value)
@@ -605,6 +618,31 @@ class Domain:
         bucket = bisect.bisect_left(self.bins, len(self.find(state))) if state and self.offers else None
         return [float(i == bucket) for i in range(len(self.bins) + 1)]
 
+    def parse_belief(self, span: Tokens) -> dict[str, State]:
+        """A generated B_t as {domain: state}. A value runs to the next slot or bracketed token."""
+        words: dict[tuple[str, str], Tokens] = {}
+        domain, slot, value = "", "", Tokens()
+        for token in span:
+            if len(token) > 2 and token.startswith("["):
+                domain, slot, value = token[1:-1], "", []
+            elif token in self.slots and (slot, *value, token) not in self.slots_within_values:
+                slot, value = token, []
+                words[domain, slot] = value
+            else:
+                value.append(token)
+        states: dict[str, State] = {}
+        for (domain, slot), value in words.items():
+            if domain and value:
+                states.setdefault(domain, {})[slot] = " ".join(value)
+        return states
+
+    @functools.cached_property
+    def slots_within_values(self) -> set[tuple[str, ...]]:
+        """Where a slot's name is only part of a known value, such as ("city", "redwood", "city")."""
+        known = [*self.synonyms, *((slot, cell) for slot, cells in self.database.index.items() for cell in cells)]
+        slots, values = set(self.slots), ((slot, cell.split()) for slot, cell in known)
+        return {(slot, *words[: i + 1]) for slot, words in values for i, word in enumerate(words) if word in slots}
+
     def schema_words(self) -> Tokens:
         """The tokens that one can know of a domain before reading any of its dialogs."""
         return [f"[{self.name}]", *self.slots, *map(placeholder, dict.fromkeys([*self.offers, *self.searchable]))]
@@ -613,24 +651,6 @@ class Domain:
 def belief_span(domain: str, state: State) -> Tokens:
     """B_t, such as: [restaurant] food thai pricerange cheap"""
     return [f"[{domain}]", *(token for slot, value in state.items() for token in (slot, *value.split()))]
-
-
-def parse_belief(span: Tokens, slots: Collection[str]) -> dict[str, State]:
-    """A generated B_t as {domain: state}. A value runs to the next slot or bracketed token."""
-    words: dict[tuple[str, str], Tokens] = {}
-    domain, value = "", Tokens()
-    for token in span:
-        if len(token) > 2 and token.startswith("["):
-            domain, value = token[1:-1], []
-        elif token in slots:
-            value = words[domain, token] = []
-        else:
-            value.append(token)
-    states: dict[str, State] = {}
-    for (domain, slot), value in words.items():
-        if domain and value:
-            states.setdefault(domain, {})[slot] = " ".join(value)
-    return states
 
 
 def act_span(acts: Iterable[Act]) -> Tokens:
@@ -660,10 +680,12 @@ def parse_acts(span: Tokens) -> list[Act]:
 def swap_values(dialog: Dialog, domain: Domain, rng: random.Random) -> Dialog:
     """The same dialog about other things: each value that the user spells out becomes another from its column."""
     said = " ".join(word for turn in dialog.turns for word in ["", *turn.user, ""])
+    pairs = dict.fromkeys(pair for turn in dialog.turns for pair in turn.state.items())
+    slots = Counter(value for _, value in pairs)  # in "2 stars and 2 rooms", one cannot tell which 2 is which
     swaps = {
         value: rng.choice(list(domain.database.index[slot]))
-        for slot, value in dict.fromkeys(pair for turn in dialog.turns for pair in turn.state.items())
-        if slot in domain.searchable and value not in YES_NO and f" {value} " in said
+        for slot, value in pairs
+        if slot in domain.searchable and value not in YES_NO and f" {value} " in said and slots[value] == 1
     }
     phrases = Phrases({old: new for old, new in swaps.items() if new not in ("", "?")})
 
@@ -677,34 +699,93 @@ def swap_values(dialog: Dialog, domain: Domain, rng: random.Random) -> Dialog:
     return replace(dialog, turns=turns)
 
 
+def values_in_replies(dialog: Dialog, domain: Domain, phrases: Phrases) -> Iterator[tuple[Turn, Tokens, list[Tokens]]]:
+    """Each turn; its reply, with each value as one item; and for each item, the columns that can explain it.
+
+    Those are the columns where the state has that value, or the rows under discussion do: the ones named last, or
+    before any is named, those that the state finds.
+    """
+    index, named = domain.database.index, set[int]()
+    names = index[domain.offers[0]]
+    for turn in dialog.turns:
+        user, reply = phrases.replace(turn.user), phrases.replace(turn.reply)
+        for items in user, reply:
+            named = {row for item in items for row in names.get(item, ())} or named
+        rows = named or (domain.find(turn.state) if turn.state else set())
+        columns = [
+            [c for c in index if turn.state.get(c) == item or index[c].get(item, set()) & rows]
+            if item in phrases.table
+            else []
+            for item in reply
+        ]
+        yield turn, reply, columns
+
+
+def delexicalise_own(domain: Domain) -> None:
+    """Put placeholders in the replies. A value like 4 or "in" may be in several columns, or be no value at all."""
+    values = domain.database.values()
+    phrases = Phrases({value: value for value in values})
+    found = [each for dialog in domain.dialogs for each in values_in_replies(dialog, domain, phrases)]
+    # "2 people" is plain text everywhere, if it is said even once about rows that have no 2.
+    plain = {(*reply[i : i + 2],) for _, reply, columns in found for i in range(len(reply)) if not columns[i]}
+
+    def distance(column: str, reply: Tokens, i: int) -> float:
+        """From the i-th item to a word of the column's name. In "4 stars", the word after counts as nearer."""
+        words = {word.removesuffix("s") for word in column.split("_")}
+        near = (abs(j - i - 0.1) for j, item in enumerate(reply) if item.removesuffix("s") in words and j != i)
+        return min(near, default=len(reply))
+
+    for turn, reply, columns in found:
+        turn.reply = []
+        for i, item in enumerate(reply):
+            candidates = columns[i] or ([values[item]] if item in values and len(item) > 2 else [])
+            column = min(candidates, key=lambda column: distance(column, reply, i), default="")
+            if not column or (len(item) <= 2 and (*reply[i : i + 2],) in plain and distance(column, reply, i) > 1.5):
+                turn.reply += item.split()
+            else:
+                turn.reply.append(placeholder(column))
+
+
+def own_goal(dialog: Dialog, raw: dict[str, Any], database: Database) -> Goal:
+    """The dialog's "goal". What it leaves out follows from the last state and the replies' placeholders."""
+    where, (entity, *columns) = raw["where"], database.columns
+    given = {slot for turn in dialog.turns for slot in placeholders(" ".join(turn.reply))}
+    goal = with_keys(raw.get("goal", {}), where, 'a goal like {"state": {"area": "north"}, "requests": ["phone"]}')
+    if stray := goal.keys() - {"state", "requests"}:
+        raise InputError(f"{where}: a goal has no key '{min(stray)}'; choose from state, requests")
+    state = read_state(goal["state"], database, where) if "state" in goal else dialog.turns[-1].state
+    requests = goal.get("requests", [column for column in columns if column in given and column not in state])
+    asked = dict.fromkeys(map(str, expect(requests, list, where, '"requests" to be a list of columns')), "?")
+    offer = "required" if entity in given and entity not in state else "none"
+    return Goal(state, list(read_state(asked, database, where)), offer)
+
+
 def own_domain(folder: Path) -> Domain:
-    """A user's folder. What a dialog leaves out (acts, goal) is derived from its replies and its last state."""
-    name, files = as_token(folder.resolve().name), Files()
+    """A user's folder. A turn without "acts" informs of the columns that its reply mentions."""
+    name, files = as_name(folder.resolve().name), Files()
     database, dialogs = read_folder(folder, files)
-    columns, entity = database.columns, database.columns[0]
-    delexicaliser = Phrases({value: placeholder(column) for value, column in database.values().items()})
     if not any(turn.state for dialog, _ in dialogs for turn in dialog.turns):
         raise InputError(f'{folder / "dialogs.jsonl"}: DAST learns from each turn\'s "state", and no turn has one')
+    columns, files = database.columns, {f"{name}/{file}": facts for file, facts in files.items()}
+    domain = Domain(
+        name, [d for d, _ in dialogs], database, columns, columns[:1], dict.fromkeys(columns, "equal"), files
+    )
+    delexicalise_own(domain)
+    unknown: dict[tuple[str, str], str] = {}
     for dialog, raw in dialogs:
-        dialog.domain, where, given = name, raw["where"], Tokens()
+        dialog.domain, dialog.goal, where = name, own_goal(dialog, raw, database), raw["where"]
         for turn, raw_turn in zip(dialog.turns, raw["turns"]):
-            turn.reply = delexicaliser.replace(turn.reply)
-            mentioned = placeholders(" ".join(turn.reply))
-            given += mentioned
-            for act in expect(raw_turn.get("acts", mentioned), list, where, '"acts" like ["request area", "bye"]'):
-                words = ["inform", as_token(str(act))] if as_token(str(act)) in columns else tokenise(str(act))
-                turn.acts += [(name, verb, "_".join(words[1:]) or "none") for verb in words[:1]]
+            acts = raw_turn.get("acts", placeholders(" ".join(turn.reply)))
+            for act in (as_name(str(act)) for act in expect(acts, list, where, '"acts" like ["request area", "bye"]')):
+                verb, _, slot = ("inform", "", act) if act in columns else act.partition("_")
+                turn.acts += [(name, verb, slot or "none")] * bool(verb)
             turn.acts = list(dict.fromkeys(turn.acts))
-        goal = with_keys(raw.get("goal", {}), where, 'a goal like {"state": {"area": "north"}, "requests": ["phone"]}')
-        if stray := goal.keys() - {"state", "requests"}:
-            raise InputError(f"{where}: a goal has no key '{min(stray)}'; choose from state, requests")
-        state = read_state(goal["state"], columns, where) if "state" in goal else dialog.turns[-1].state
-        requests = goal.get("requests", [column for column in columns[1:] if column in given and column not in state])
-        asked = dict.fromkeys(map(str, expect(requests, list, where, '"requests" to be a list of columns')), "?")
-        offer = "required" if entity in given and entity not in state else "none"
-        dialog.goal = Goal(state, list(read_state(asked, columns, where)), offer)
-    files = {f"{name}/{file}": facts for file, facts in files.items()}
-    return Domain(name, [d for d, _ in dialogs], database, columns, [entity], dict.fromkeys(columns, "equal"), files)
+            for slot, value in turn.state.items():
+                if value != DONTCARE and value not in database.index[slot]:
+                    unknown.setdefault((slot, value), where)
+    for (slot, value), where in list(unknown.items())[:5]:  # no mistake, if the dialog shows a search that fails
+        print(f"{where}: note: no row of db.csv has the {slot} '{value}'", file=sys.stderr)
+    return domain
 
 
 # ------------------------------------------------------------------------------------------------- DAST: MultiWOZ
@@ -1062,19 +1143,20 @@ def detokenise(tokens: Tokens, spellings: dict[str, str]) -> str:
         word = spellings.get(token) or {"i": "I"}.get(token, token)
         if token not in spellings and text[-1:] in ("", ".", "?", "!"):
             word = word[:1].upper() + word[1:]
-        text += word if not text or token in (*".,?!:;%)", "n't") or token.startswith("'") else " " + word
+        tight = text[-1:] in "$£€(" or token in (*".,?!:;%)", "n't") or token.startswith("'")
+        text += word if tight else " " + word
     return " ".join(text.split())
 
 
 def lexicalise(reply: Tokens, values: dict[str, str]) -> str:
-    """A reply with `values` for its placeholders. A sentence that needs a value not among them is left out."""
+    """A reply with `values` for its placeholders. Left out: a sentence that needs another value, and repeats."""
     spellings = {placeholder(slot): value for slot, value in values.items() if value not in ("", "?", DONTCARE)}
     sentences: list[Tokens] = [[]]
     for token in reply:
         sentences[-1].append(token)
         sentences += [[]] * (token in (".", "?", "!"))
     kept = [s for s in sentences if all(t in spellings or not re.fullmatch(r"[\[<(].+[\]>)]", t) for t in s)]
-    return detokenise([token for sentence in kept for token in sentence], spellings)
+    return detokenise([token for sentence in dict.fromkeys(map(tuple, kept)) for token in sentence], spellings)
 
 
 # -------------------------------------------------------------------------------------------------------- the demo

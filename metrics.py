@@ -32,6 +32,7 @@ def mean(values: Sequence[float]) -> float:
 
 
 def ngrams(tokens: Tokens, n: int) -> Counter[tuple[str, ...]]:
+    data.expect(tokens, list | tuple, "BLEU", "a list of tokens, such as text.split()")
     return Counter(zip(*(tokens[i:] for i in range(n))))
 
 
@@ -127,6 +128,8 @@ def entity_f1(pairs: Iterable[tuple[Tokens, Turn]], entities: Collection[str]) -
 
 def entity_f1_of_lists(replies: Sequence[Tokens], gold: Sequence[Tokens], entities: Collection[str]) -> Scores:
     """`entity_f1` from plain lists: each reply's tokens, and each reply's gold entities."""
+    for tokens in *replies, *gold:
+        data.expect(tokens, list | tuple | set, "entity F1", "a list of tokens, such as text.split()")
     return entity_f1(zip(replies, (Turn([], [], entities=some) for some in gold), strict=True), entities)
 
 
@@ -202,6 +205,8 @@ def triples(state: dict[str, State]) -> set[tuple[str, str, str]]:
 def score_dialogs(predictions: Mapping[str, Sequence[Prediction]], domains: Iterable[Domain]) -> Scores:
     """DAST's scores over the dialogs that `predictions` names. Act F1 needs every turn's "acts"."""
     cases = [(predictions[d.id], d, domain) for domain in domains for d in domain.dialogs if d.id in predictions]
+    if unknown := predictions.keys() - {dialog.id for _, dialog, _ in cases}:
+        raise InputError(f"no dialog has the id {min(unknown)}")
     said = [prediction for some, _, _ in cases for prediction in some]
     turns = [turn for _, dialog, _ in cases for turn in dialog.turns]
     states = [{dialog.domain: turn.state} for _, dialog, _ in cases for turn in dialog.turns]
@@ -251,7 +256,7 @@ def score_replies_file(dataset: str, path: Path) -> tuple[Scores, data.Files]:
 
 def respell(turn: dict[str, Any], domain: Domain) -> Prediction:
     """A prediction from a file, in the corpus's spelling. It needs its state: the gold one never stands in."""
-    response, token = turn["response"].lower(), data.as_token
+    response, token = turn["response"].lower(), data.as_name
     prediction: Prediction = {
         "response": data.multiwoz_placeholders(response) if domain.multiwoz else response,
         "state": {token(name): domain.respell(state) for name, state in turn["state"].items()},
@@ -284,6 +289,9 @@ def read_predictions(dataset: str, path: Path) -> tuple[dict[str, list[Predictio
             predictions[dialog.id] = [respell(data.with_keys(turn, where, shape), domain) for turn in turns]
         except (KeyError, TypeError, AttributeError, ValueError):
             raise InputError(f"{where}: expected {shape}") from None
+    named = {name for turns in predictions.values() for turn in turns for name in turn["state"]}
+    if named and not named & {domain.name for domain in domains} and dataset not in ("multiwoz", "sgd"):
+        raise InputError(f"{path}: its states are about {min(named)}, but this folder's domain is {domains[0].name}")
     if not predictions:
         raise InputError(f"{path}: every dialog is a multi-domain one, and only single-domain dialogs are scored")
     if mixed:

@@ -289,7 +289,9 @@ def test_dialogs_as_people_save_them(text):
 
 
 def test_a_state_is_the_same_in_any_order_and_with_a_full_stop():
-    state = data.read_state({"Price": "Cheap.", "area": "north"}, ["name", "area", "price"], "here")
+    state = data.read_state(
+        {"Price": "Cheap.", "area": "north"}, data.Database([{"name": "", "area": "", "price": ""}]), "here"
+    )
     assert list(state.items()) == [("area", "north"), ("price", "cheap")]
 
 
@@ -441,9 +443,47 @@ def test_spans_are_read_back_as_written():
         ("general", "bye", "none"),
     ]
     assert data.belief_span("cafe", state) == "[cafe] food north indian area east".split()
-    assert data.parse_belief(data.belief_span("cafe", state), state) == {"cafe": state}
+    domain = data.Domain("cafe", [], data.Database([]), list(state), [], {}, {})
+    assert domain.parse_belief(data.belief_span("cafe", state)) == {"cafe": state}
     assert data.parse_acts(data.act_span(acts)) == acts
-    assert data.parse_belief("area east [cafe] stray food area west".split(), state) == {"cafe": {"area": "west"}}
+    assert domain.parse_belief("area east [cafe] stray food area west".split()) == {"cafe": {"area": "west"}}
+
+
+INNS = """ID,Name,Stars,No. of rooms,State,Type,Bar,Price (£)
+1,Oak,4,2,IN,wine bar,yes,12.50
+2,Elm,2,4,OR,inn,no,45
+"""
+
+
+def inns(*turns):
+    lines = [json.dumps({"turns": [{"user": "Hi", "system": reply, "state": state}]}) for reply, state in turns]
+    return data.own_domain(Path(own_folder(INNS, "\n".join(lines).replace('"12.50"', "12.50"))))
+
+
+def test_a_value_gets_the_column_that_its_row_and_its_neighbours_give_it():
+    replies = {
+        "Oak has 4 stars and 2 rooms.": "[name] has [stars] stars and [no_of_rooms] rooms .",
+        "Elm has 4 rooms, and is rated 2.": "[name] has [no_of_rooms] rooms , and is rated [stars] .",
+        "Oak is in town, 1 mile off": "[name] is in town , 1 mile off",
+        "Elm is in town, 1 mile off, at £45": "[name] is in town , 1 mile off , at £ [price]",
+    }
+    domain = inns(*((reply, {"stars": 4}) for reply in replies))
+    assert [" ".join(d.turns[0].reply).replace("value_", "") for d in domain.dialogs] == list(replies.values())
+    assert domain.offers == ["name"] and domain.dialogs[0].goal.requests == ["no_of_rooms"]
+
+
+def test_states_find_their_rows_however_they_are_typed(capsys):
+    domain = inns(("Oak", {"Type": "Wine Bar", "bar": True, "Price (£)": "12.50"}), ("No", {"type": "in"}))
+    state = domain.dialogs[0].turns[0].state
+    assert domain.find(domain.parse_belief(data.belief_span(domain.name, state))[domain.name]) == {0}
+    assert re.fullmatch(r".*jsonl:2: note: .* type 'in'\n", capsys.readouterr().err)
+
+
+@quick
+@given(st.text("aB1 _-./(£)[]é", max_size=12))
+def test_a_name_is_its_own_name_and_fits_a_placeholder(text):
+    name = data.as_name("a" + text)
+    assert data.as_name(name) == name and data.placeholders(data.placeholder(name)) == [name]
 
 
 def test_a_folders_acts_and_goal_are_derived_unless_given():
@@ -722,7 +762,29 @@ def test_gold_replies_score_as_documented_in_every_domain(name):
     domain, (inform, success) = real_domain(name), GOLD_SCORES[name]
     scores = metrics.score_dialogs(metrics.controls(domain.dialogs, domain)["gold"], [domain])
     assert scores["bleu"] == approx(100) and scores["act_f1"] == 100
-    assert scores["inform"] >= inform - 3 and scores["success"] >= success - 3
+    assert -3 <= scores["inform"] - inform <= 5 and -3 <= scores["success"] - success <= 5
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in GOLD_SCORES if name in data.SGD_TARGETS or name in data.MULTIWOZ[:4]]
+)
+def test_every_gold_belief_of_a_searched_target_is_read_back_whole(name):
+    domain = real_domain(name)
+    for state in (turn.state for dialog in domain.dialogs for turn in dialog.turns if turn.state):
+        assert domain.parse_belief(data.belief_span(domain.name, state)) == {domain.name: state}
+
+
+def test_scores_refuse_what_they_would_misread(capsys):
+    (domain,) = data.load_domains([own_folder()])
+    for call in (
+        lambda: metrics.bleu(["try oak"], ["try elm"]),
+        lambda: metrics.entity_f1_of_lists(["try oak"], [["oak"]], {"oak"}),
+        lambda: metrics.score_dialogs({"99": []}, [domain]),
+    ):
+        with pytest.raises(InputError):
+            call()
+    path = write("p.json", json.dumps({"1": [{"response": "", "state": {"other": {"area": "north"}}}]}))
+    assert "about other" in refusal(capsys, metrics.main, "--dataset", own_folder(), path)
 
 
 def test_stuffing_games_the_papers_rule_but_not_the_strict_one():
@@ -920,6 +982,14 @@ def test_a_nan_loss_keeps_the_last_checkpoint():
         toy_stage(range(9), [1.0, 1.0, math.nan], epochs=3)
     checkpoint = common.load_file(Path("run/toy.pt"))
     assert len(checkpoint["curve"]) == 2 and checkpoint["latest"][0]["weight"] == checkpoint["best"]["weight"] == 2
+
+
+def test_a_checkpoint_with_one_changed_byte_is_refused():
+    torch.save({"format": common.FORMAT, "weights": torch.zeros(10_000)}, "a.pt")
+    content = bytearray(Path("a.pt").read_bytes())
+    content[20_000] = 1
+    with pytest.raises(common.RunError, match="damaged"):
+        common.load_file(write("a.pt", bytes(content)))
 
 
 def test_a_full_disk_leaves_the_old_file_whole(monkeypatch):
@@ -1275,7 +1345,7 @@ def test_ttos_chat_copies_from_another_database_in_its_spelling(ttos_run):
 
 def test_chat_refuses_what_is_no_model_of_its_script(ttos_run, capsys):
     assert "not a model of dast.py" in refusal(capsys, dast.main, "--chat", ttos_run)
-    assert "no model.pt" in refusal(capsys, ttos.main, "--chat", "nowhere")
+    assert "not the folder of a finished run" in refusal(capsys, ttos.main, "--chat", "nowhere")
     assert "damaged" in refusal(capsys, ttos.main, "--chat", write("bad/model.pt", "x").parent)
 
 

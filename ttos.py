@@ -38,18 +38,18 @@ from data import Corpus, Dialog, Tokens, Turn
 @dataclass(frozen=True)
 class Settings(common.RunSettings):
     dataset: str = flag("camrest", "camrest, incar, demo, or a folder")
-    vectors: str = flag("none", "none, or a word2vec or GloVe text file to start the embeddings from")
+    vectors: str = flag("none", "none, or a word2vec (as in the paper) or GloVe text file for the embeddings")
     # The network. Sizes are those of section 4, "Training Details", unless marked "ours".
     embedding: int = flag(300, "size of a word vector", least=1)
     hidden: int = flag(256, "size of the decoder's state, and of the encoder's two directions together", least=2)
     key_size: int = flag(64, "size of the dialogue memory's keys (ours)", least=1)
     hops: int = flag(3, "hops over the KB memory", least=1)
-    dropout: float = flag(0.2, "dropout in the student and teachers", most=0.9)
+    dropout: float = flag(0.2, "dropout in the student; the teachers run without", most=0.9)
     init_std: float = flag(0.05, "the weights' initial spread (ours: see `initialise`)")
     beam: int = flag(2, "beam width, as in the authors' code", least=1, most=4)
     max_reply: int = flag(40, "the longest reply to decode, in words (ours)", least=1)
     # Training. The paper gives no lengths, and a rate for the GAN stage alone: the others were chosen on dev.
-    batch_size: int = flag(32, "turns a batch: about the paper's 8 dialogs", least=1)
+    batch_size: int = flag(32, "turns a batch: the paper's 8, which its code counts in dialogs", least=1)
     clip: float = flag(100.0, "largest gradient norm: a guard only, since Eq. 2 sums over words (ours)")
     lr: float = flag(1e-3, "Adam's rate for the supervised student S#")
     epochs: int = flag(24, "epochs for S#")
@@ -196,7 +196,10 @@ class DialogMemory(nn.Module):
 
 
 class KBMemory(nn.Module):
-    """The end-to-end memory network (Sukhbaatar et al., 2015). A KB line is the sum of its words' vectors."""
+    """The end-to-end memory network (Sukhbaatar et al., 2015). A KB line is the sum of its words' vectors.
+
+    Paper silent: keys and values, in every hop, share the one word embedding.
+    """
 
     def __init__(self, hidden: int, embedding: int, hops: int) -> None:
         super().__init__()
@@ -318,7 +321,10 @@ Reward = Callable[[Tokens, Turn], float]  # from 0 to 1
 
 
 def rewards(entities: set[str]) -> dict[str, Reward]:
-    """T_DP is rewarded for the dialogue pattern, by BLEU, and T_KB for the KB's entities, by entity F1."""
+    """T_DP is rewarded for the dialogue pattern, by BLEU, and T_KB for the KB's entities, by entity F1.
+
+    Paper silent: to score a single reply, BLEU is smoothed, and F1 counts a repeated entity as a false positive.
+    """
     return {
         "dp": lambda reply, turn: metrics.sentence_bleu(reply, turn.reply) / 100,
         "kb": lambda reply, turn: metrics.sentence_f1(reply, turn, entities) / 100,
@@ -394,7 +400,7 @@ def adversarial_step(
 ) -> Tensor:
     """Algorithm 1, lines 3 to 7. Paper silent: all three networks are teacher-forced, as in the authors' code."""
     settings, mask = student.settings, through_eos(batch.reply)
-    with torch.no_grad():  # line 4; the teachers never learn again
+    with torch.no_grad():  # line 4; the teachers never learn again, and have no dropout
         P_teachers = [teacher(batch) for teacher in teachers]
     P = student(batch)  # line 5
     # Line 6, Eq. 9. Detaching P fixes the generator.
@@ -434,11 +440,11 @@ class Experiment:
         name: str,
         network: Network,
         step: Callable[[list[Example]], Tensor],
-        goal: str,
+        goal: Sequence[str],
         later: Sequence[str],
         **how: Any,
     ) -> dict[str, Any]:
-        """Repeat `step`, and keep the epoch that is best on dev at `goal`. The `later` settings have no effect here."""
+        """Repeat `step`, and keep the epoch with the best dev sum of `goal`. The `later` settings play no part here."""
 
         def validate() -> dict[str, float]:
             replies, turns = respond(network, self.dev), [example.turn for example in self.dev]
@@ -447,7 +453,7 @@ class Experiment:
             dev |= {
                 r: 100 * metrics.mean([*map(reward, replies, turns)]) for r, reward in rewards(self.entities).items()
             }
-            return dev | {"score": sum(dev[part] for part in goal.split(" + "))}
+            return dev | {"score": sum(dev[part] for part in goal)}
 
         batches = partial(common.shuffled_batches, self.train, network.settings.batch_size, lengths)
         key = self.run.key(ignoring=later)
@@ -470,11 +476,11 @@ def train_student(experiment: Experiment, student: Network) -> dict[str, Any]:
         "student",
         student,
         lambda examples: supervised_step(student, optimiser, collate(examples, student)),
-        goal="bleu + f1_micro",
+        goal=["bleu", "f1_micro"],
         later=SCST_SETTINGS + GAN_SETTINGS,
         epochs=student.settings.epochs,
         optimisers=[optimiser],
-        halve_after=3,
+        halve_after=3,  # Paper silent: the rate halves after 3 epochs without a better dev score
     )
 
 
@@ -485,7 +491,7 @@ def train_teacher(experiment: Experiment, teacher: Network, kind: str) -> dict[s
         f"teacher_{kind}",
         teacher,
         partial(scst_step, teacher, optimiser, reward=rewards(experiment.entities)[kind]),
-        goal=kind,
+        goal=[kind],
         later=GAN_SETTINGS,
         epochs=teacher.settings.scst_epochs,
         optimisers=[optimiser],
@@ -510,7 +516,7 @@ def amalgamate(experiment: Experiment, student: Network, teachers: list[Network]
         "ttos",
         student,
         step,
-        goal="bleu + f1_micro",
+        goal=["bleu", "f1_micro"],
         later=(),
         epochs=settings.gan_epochs,
         optimisers=[G_optimiser, D_optimiser],
@@ -539,6 +545,7 @@ def train(run: Run, corpus: Corpus, settings: Settings) -> tuple[dict[str, Netwo
 
 # --------------------------------------------------------------------------------------------------- the command line
 
+# Differs from paper: its text says micro F1, but its authors' scorer computes what is here called f1_word.
 PAPER = {  # Tables 1 and 2: BLEU and entity F1
     "camrest": {
         "student": (18.77, 58.80),
@@ -584,7 +591,7 @@ def train_and_test(run: Run, corpus: Corpus, settings: Settings) -> dict[str, An
 def report(results: dict[str, Any]) -> None:
     config, scores = results["config"], results["scores"]
     paper = PAPER.get(config["dataset"], {})
-    columns = [name for name in scores["ttos"] if name.startswith("f1_word") or name.count("_") < 2]
+    columns = [name for name in scores["ttos"] if not name.startswith(("f1_micro_", "f1_macro_"))]
     rows = [
         [system, *(f"{row[name]:.2f}" for name in columns), *(f"{figure:.2f}" for figure in paper.get(system, ()))]
         for system, row in scores.items()
@@ -634,10 +641,14 @@ class Bot:
         rows = self.database.mentioned_rows(contexts(self.dialog)[-1], 1 if self.triples else data.KB_ROWS)
         turn.kb = data.kb_lines(rows, self.triples)
         turn.reply = respond(self.network, make_examples([self.dialog], self.network.vocabulary)[-1:])[0]
-        return data.detokenise([word for word in turn.reply if word not in common.SPECIALS], self.spellings)
+        return data.detokenise(
+            [word for word in turn.reply if word not in (*common.SPECIALS, "<user>", "<system>")], self.spellings
+        )
 
     def explain(self) -> str:
         """For each word of the last reply: the gates of Eq. 1, and where each memory was looking."""
+        if not self.dialog.turns:
+            return ""
         turn, context = self.dialog.turns[-1], contexts(self.dialog)[-1]
         gates, P_d, P_k = look_inside(self.network, make_examples([self.dialog], self.network.vocabulary)[-1])
         rows = [
