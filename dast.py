@@ -526,7 +526,8 @@ def adapt(
 ) -> common.Progress:
     """Fine-tune `student`, in place, on the weighted loss. Paper silent: the length is fixed beforehand."""
     settings = student.settings
-    batches = [collate(some, student) for some in common.shuffled_batches(examples, settings.batch_size, lengths, rng)]
+    by = (lambda _: [1]) if settings.swaps else lengths  # sorted by length, a batch would be copies of a single turn
+    batches = [collate(some, student) for some in common.shuffled_batches(examples, settings.batch_size, by, rng)]
     order = [i for _ in range(settings.adapt_epochs) for i in rng.sample(range(len(batches)), len(batches))]
     order = order[: settings.max_steps or None]
     optimiser, progress = common.adam(student.parameters(), settings.adapt_lr), common.Progress("adapt", len(order), 0)

@@ -417,7 +417,7 @@ KB_ROWS = 8  # the rows that TTOS sees in a turn whose dialog has no "kb"
 def read_csv(path: Path) -> list[Row]:
     """A spreadsheet's rows under their column names. Titles above the header and rows without a word are skipped.
 
-    The first column names the entity, unless it holds ids or row numbers and there is a column called name.
+    The first column names the entity, unless it holds ids or row numbers: then it goes last, and the second does.
     """
     text = read_text(path)
     if "\0" in text:
@@ -453,9 +453,10 @@ def read_csv(path: Path) -> list[Row]:
         if min(header) not in cells:
             raise InputError(f"{path}:{number}: the first column, which names the entity, is empty")
         rows.append({column: cells.get(i, "") for i, column in header.items()})
-    first = header[min(header)]
-    if "name" in rows[0] and (first == "id" or all(row[first].isdigit() for row in rows)):
-        return [{"name": row["name"] or row[first]} | {c: row[c] for c in row if c != "name"} for row in rows]
+    first, *others = header.values()
+    numbered = first == "id" or (first != "name" and all(row[first].isdigit() for row in rows))
+    if numbered and others and all(re.search(r"[^\W\d]", row[others[0]]) for row in rows):
+        return [{column: row[column] for column in [*others, first]} for row in rows]
     return rows
 
 

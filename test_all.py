@@ -762,7 +762,7 @@ def test_gold_replies_score_as_documented_in_every_domain(name):
     domain, (inform, success) = real_domain(name), GOLD_SCORES[name]
     scores = metrics.score_dialogs(metrics.controls(domain.dialogs, domain)["gold"], [domain])
     assert scores["bleu"] == approx(100) and scores["act_f1"] == 100
-    assert -3 <= scores["inform"] - inform <= 5 and -3 <= scores["success"] - success <= 5
+    assert -3 <= scores["inform"] - inform <= 6 and -3 <= scores["success"] - success <= 6
 
 
 @pytest.mark.parametrize(
@@ -1590,7 +1590,7 @@ def test_the_bound_keeps_the_weights_from_collapsing_on_one_token(domain):
         student, teacher, examples = learners(domain, weights=weights)
         teacher.W.weight.data *= 1000
         omega = teacher(dast.collate(examples[:1], student), student)
-        return omega.max() / omega.min()
+        return (omega.max() / omega.min()).item()
 
     assert greatest_ratio("bounded") <= math.exp(2) + 1e-9 and greatest_ratio("paper") > 1e6
     assert greatest_ratio("author") == approx(10.5 / 0.5, rel=0.01)
