@@ -52,7 +52,7 @@ class Settings(common.RunSettings):
     batch_size: int = flag(32, "turns a batch: the paper's 8, which its code counts in dialogs", least=1)
     clip: float = flag(100.0, "largest gradient norm: a guard only, since Eq. 2 sums over words (ours)")
     lr: float = flag(1e-3, "Adam's rate for the supervised student S#")
-    epochs: int = flag(24, "epochs for S#")
+    epochs: int = flag(16, "epochs for S#")
     scst_lr: float = flag(1e-4, "Adam's rate for the teachers")
     scst_epochs: int = flag(5, "epochs for each teacher")
     teachers: str = flag("both", "which teachers to learn from (Table 5)", ["both", "dp", "kb"])
