@@ -68,13 +68,13 @@ def of_ttos(folder: Path, corpus: Corpus, systems: Iterable[str]) -> dict[str, A
 
 
 def domain_words(sources: Sequence[Domain], target: Domain) -> set[str]:
-    """The target's typical words, and every placeholder: the two kinds that the paper says its teacher stresses."""
+    """The words that are typical of the target's replies."""
     there, here = (
         Counter(word for domain in some for dialog in domain.dialogs for turn in dialog.turns for word in turn.reply)
         for some in (sources, [target])
     )
     scale = there.total() / here.total()
-    return {word for word, n in here.items() if data.placeholders(word) or n * scale >= TYPICAL * (there[word] + 1)}
+    return {word for word, n in here.items() if n * scale >= TYPICAL * (there[word] + 1)}
 
 
 def of_dast(folder: Path, sources: Sequence[Domain], target: Domain, runs: int) -> dict[str, Any]:
@@ -87,10 +87,13 @@ def of_dast(folder: Path, sources: Sequence[Domain], target: Domain, runs: int) 
             for d in target.dialogs
         )
         by_dialog.append("".join(map(str, marks)))
-        tokens = [pair for reply in run["weights"] for pair in reply]
-        kinds = [[weight for word, weight in tokens if (word in typical) == kind] for kind in (True, False)]
-        weights.append([[round(sum(some), 2), len(some)] for some in kinds])
-    return {"by_dialog": by_dialog, "weight_of_domain_and_other_words": weights}
+        kinds: dict[str, list[float]] = {"domain words": [], "placeholders": [], "others": []}
+        for word, weight in (pair for reply in run["weights"] for pair in reply):
+            kinds["placeholders" if data.placeholders(word) else "domain words" if word in typical else "others"] += [
+                weight
+            ]
+        weights.append({kind: [round(sum(some), 2), len(some)] for kind, some in kinds.items()})
+    return {"by_dialog": by_dialog, "weights": weights}  # a draw's weights: their sum and number, by kind of token
 
 
 def gather(folder: Path, results: dict[str, Any]) -> dict[str, Any]:

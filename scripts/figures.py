@@ -52,8 +52,8 @@ def gates(results: Results) -> Figure:
 
 def token_weights(results: Results) -> Figure:
     """DAST's Figure 3. A long reply goes on in the next line."""
-    figure = Figure((9, 3), layout="constrained")
-    axes, width, y = figure.subplots(), 105, 0.0
+    figure = Figure((10, 2.4), layout="constrained")
+    axes, width, y = figure.subplots(), 120, 0.0
     for reply in results[record.dast_job("restaurant", "dast")]["weights"]:
         x = 0
         for word, weight in reply:
@@ -81,10 +81,10 @@ def learning_curves(results: Results) -> Figure:
             axes.plot(*zip(*points), marker=".", label=label)
         axes.set(xlabel="epoch", ylabel=f"dev {score}", title="CamRest, seed 0")
     for method in ("transfer", *record.METHODS):
-        if run := results.get(record.dast_job("hotel", method)):
+        if run := results.get(record.dast_job("hotel", method, order=2)):
             losses = [-point["score"] for point in run["stages"]["meta_train"]["curve"][1:]]
             meta.plot(range(1, len(losses) + 1), losses, marker=".", label=method)
-    meta.set(xlabel="epoch", ylabel="the sources' dev loss", title="Meta-training for hotel, order 1")
+    meta.set(xlabel="epoch", ylabel="the sources' dev loss", title="Meta-training for hotel")
     for axes in figure.axes:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend()

@@ -177,7 +177,7 @@ def shots_table(results: Results) -> str:
 
 def dast_verdicts_table(results: Results) -> str:
     rows = (
-        [claim, where, str(targets), judged(gain, 2 if "domain words" in claim else 1)]
+        [claim, where, str(targets), judged(gain, 2 if claim.startswith("The teacher") else 1)]
         for claim, where, targets, gain in verdicts.dast_verdicts(results)
     )
     return markdown(["claim", "on", "targets", "verdict"], rows)

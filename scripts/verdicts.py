@@ -98,10 +98,10 @@ def dast_pairs(results: Results, commands: Sequence[tuple[str, str]]) -> list[Pa
     return [(counts(first), counts(second)) for first, second in commands if first in results and second in results]
 
 
-def weight_pairs(results: Results, targets: Sequence[str]) -> list[Pair]:
+def weight_pairs(results: Results, targets: Sequence[str], kind: str) -> list[Pair]:
     """The shots of one draw count as one dialog, so that only draws and targets are resampled."""
     runs = [results[dast_job(target, "dast")] for target in targets if dast_job(target, "dast") in results]
-    weights = [np.array(run["evidence"]["weight_of_domain_and_other_words"]) for run in runs]
+    weights = [np.array([[draw[kind], draw["others"]] for draw in run["evidence"]["weights"]]) for run in runs]
     return [(each[:, :1], each[:, 1:]) for each in weights]
 
 
@@ -120,7 +120,10 @@ def dast_verdicts(results: Results) -> Iterator[tuple[str, str, int, Gain | None
         ("DAST beats MAML", "Schema-Guided, order 2", versus(data.SGD_TARGETS, "dast", "maml")),
         ("... with the author's weights", "MultiWOZ, order 1", authors),
         ("MAML beats plain transfer", "MultiWOZ, order 1", versus(record.TRANSFER_TARGETS, "maml", "transfer")),
-        ("The teacher weights domain words more", "MultiWOZ, order 1", weight_pairs(results, data.MULTIWOZ)),
-        ("The teacher weights domain words more", "Schema-Guided, order 2", weight_pairs(results, data.SGD_TARGETS)),
+        *(
+            (f"The teacher weights {kind} more", where, weight_pairs(results, targets, kind))
+            for kind in ("domain words", "placeholders")
+            for where, targets in (("MultiWOZ, order 1", data.MULTIWOZ), ("Schema-Guided, order 2", data.SGD_TARGETS))
+        ),
     ]:
         yield claim, where, len(pairs), bootstrap(pairs, ratio(0, 1))
