@@ -578,15 +578,15 @@ def fit(
         rng, point = seed_all(run.settings.seed, name, epoch), {}
         if epoch:
             model.train()
-            todo = batches(rng)
-            todo = todo[: int(min(len(todo), cap - stage["steps"]))]
-            progress = Progress(f"{name} {epoch}/{epochs}", len(todo), later=len(todo) * (epochs - epoch))
-            for batch in todo:
+            planned = batches(rng)
+            planned = planned[: int(min(len(planned), cap - stage["steps"]))]
+            progress = Progress(f"{name} {epoch}/{epochs}", len(planned), later=len(planned) * (epochs - epoch))
+            for batch in planned:
                 progress.update(*step(batch))
             point["loss"] = progress.loss()
             if not math.isfinite(point["loss"]):
                 raise RunError(f"{name}: the loss is not finite in epoch {epoch}; try a lower learning rate")
-            for total, amount in ("steps", len(todo)), ("turns", progress.turns), ("seconds", progress.seconds()):
+            for total, amount in ("steps", len(planned)), ("turns", progress.turns), ("seconds", progress.seconds()):
                 stage[total] += amount
         model.eval()
         stage["curve"].append(point | validate())
