@@ -140,13 +140,14 @@ def lengths(example: Example) -> tuple[float, ...]:
 
 
 def collate(examples: Sequence[Example], network: Network) -> Batch:
-    device, lines = network.embed.weight.device, max(1, *(len(e.kb) for e in examples))
+    device = network.embed.weight.device
+    lines = common.room(max(len(e.kb) for e in examples), device, 256)
     kb = [line[::-1] for e in examples for line in e.kb + [[]] * (lines - len(e.kb))]
     return Batch(
         common.pad([e.context for e in examples], device),
-        common.pad(kb, device).flip(1).unflatten(0, (len(examples), lines)),
+        common.pad(kb, device, 8).flip(1).unflatten(0, (len(examples), lines)),
         common.pad([e.reply for e in examples], device),
-        len(network.vocabulary) + max(len(e.unknown) for e in examples),
+        common.width(network.vocabulary, (e.unknown for e in examples), device),
     )
 
 
@@ -291,6 +292,7 @@ def supervised_loss(P: Tensor, reply: Tensor) -> Tensor:
     return -log_likelihood(P, reply).sum(1).mean()
 
 
+@common.graphed
 def supervised_step(student: Network, optimiser: Optimizer, batch: Batch) -> Tensor:
     loss = supervised_loss(student(batch), batch.reply)
     descend(optimiser, loss, student.settings.clip)
@@ -390,6 +392,7 @@ def generator_loss(discriminators: nn.ModuleList, P_student: Tensor, mask: Tenso
     return -torch.stack([F.logsigmoid(D(P_student, mask)).mean() for D in discriminators]).sum()
 
 
+@common.graphed
 def adversarial_step(
     student: Network,
     teachers: Sequence[Network],
@@ -412,6 +415,7 @@ def adversarial_step(
     return loss
 
 
+@common.graphed
 def kd_step(student: Network, teachers: Sequence[Network], optimiser: Optimizer, batch: Batch) -> Tensor:
     """Table 5's "TTOS with KD". Paper silent: L_G becomes the word-by-word KL divergence from each teacher."""
     with torch.no_grad():
