@@ -99,12 +99,12 @@ class Embedding(nn.Embedding):
 
 def room(size: int, device: torch.device, least: int = 16) -> int:
     """The size to pad to. On CUDA it is a power of two, so that a few graphs serve every batch (see `graphed`)."""
-    return max(least, 1 << (size - 1).bit_length()) if device.type == "cuda" else max(1, size)
+    return max(least, 1 << (size - 1).bit_length()) if device.type == "cuda" else size
 
 
 def pad(sequences: Sequence[Sequence[int]], device: torch.device, least: int = 16) -> Tensor:
     """(B, S) ids, padded on the right."""
-    ids = np.full((len(sequences), room(max(map(len, sequences)), device, least)), PAD, dtype=np.int64)
+    ids = np.full((len(sequences), room(max(1, *map(len, sequences)), device, least)), PAD, dtype=np.int64)
     for row, sequence in zip(ids, sequences):
         row[: len(sequence)] = sequence
     return torch.from_numpy(ids).to(device)
@@ -112,8 +112,7 @@ def pad(sequences: Sequence[Sequence[int]], device: torch.device, least: int = 1
 
 def width(vocabulary: Vocabulary, unknowns: Iterable[dict[str, int]], device: torch.device) -> int:
     """W, for a batch whose examples have these unknown words."""
-    most = max(map(len, unknowns))
-    return len(vocabulary) + (room(most, device, 512) if device.type == "cuda" else most)
+    return len(vocabulary) + room(max(map(len, unknowns)), device, 512)
 
 
 def bucket(lengths: np.ndarray, size: int) -> list[np.ndarray]:
@@ -240,9 +239,12 @@ def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     return scores.masked_fill(~mask, -1e9).softmax(-1)
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, bonus: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Dot-product attention: (B, T, K), (B, S, K), (B, S, H), (B, S) -> readings (B, T, H), weights (B, T, S)."""
-    weights = masked_softmax(queries @ keys.mT, mask.unsqueeze(-2))
+    scores = queries @ keys.mT
+    weights = masked_softmax(scores if bonus is None else scores + bonus, mask.unsqueeze(-2))
     return weights @ values, weights
 
 
@@ -269,6 +271,25 @@ def descend(optimiser: torch.optim.Optimizer, loss: Tensor, clip: float) -> None
     loss.backward(inputs=parameters)
     nn.utils.clip_grad_norm_(parameters, clip, foreach=True if loss.is_cpu else None)
     optimiser.step()
+
+
+class Average:
+    """The mean of some weights over the steps so far (Polyak and Juditsky, 1992), which evens out their noise."""
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        self.pairs, self.steps = [(parameter.data.clone(), parameter.data) for parameter in parameters], 0
+
+    def update(self) -> None:
+        self.steps += 1
+        for mean, weight in self.pairs:
+            mean.lerp_(weight, 1 / self.steps)
+
+    def swap(self) -> None:
+        """Put the mean into the network. A second call puts the network's own weights back."""
+        for mean, weight in self.pairs:
+            own = weight.clone()
+            weight.copy_(mean)
+            mean.copy_(own)
 
 
 def adam(parameters: Iterable[Tensor], lr: float, **options: Any) -> torch.optim.Adam:
@@ -453,7 +474,7 @@ class RunSettings:
     reuse: str = flag("", "another run folder, whose finished stages are taken over where settings and data match")
     device: str = flag("auto", "where to compute", ["auto", "cpu", "cuda"])
     seed: int = flag(0, "seeds the weights, the batches, dropout and every draw")
-    recipe: str = flag("paper", "which model to train", ["paper"])
+    recipe: str = flag("paper", "plus turns on ideas of ours, and is the default on a folder", ["paper", "plus"])
     max_steps: int = flag(0, "cap every training stage at this many steps (0: no cap)")
 
 
@@ -658,12 +679,14 @@ def fit(
     others: Sequence[nn.Module] = (),
     halve_after: float = math.inf,
     stop_after: float = math.inf,
+    average: bool = False,
 ) -> dict[str, Any]:
     """Run one training stage, or resume it, and leave its best dev weights in `model`. Returns the stage's record.
 
     `step` trains on one of the epoch's `batches`, and returns its loss and its number of turns. `validate` returns
     dev figures, of which "score" picks the checkpoint. `others` are networks that learn beside the model. The rates
-    halve after `halve_after` epochs without a better score, and the stage ends after `stop_after`.
+    halve after `halve_after` epochs without a better score, and the stage ends after `stop_after`. With
+    `average`, what is validated and kept is the mean of the weights over an epoch's steps.
     """
     stateful: list[Any] = [model, *others, *optimisers]
     stage = run.load(name, key) or {"key": key, "done": False, "curve": [], "steps": 0, "turns": 0, "seconds": 0.0}
@@ -673,6 +696,7 @@ def fit(
     while not stage["done"]:
         epoch = len(stage["curve"])  # epoch 0 only validates the weights that the stage starts from
         rng, point = seed_all(run.settings.seed, name, epoch), {}
+        mean = Average(model.parameters() if average else [])
         if epoch:
             model.train()
             planned = batches(rng)
@@ -680,19 +704,22 @@ def fit(
             progress = Progress(f"{name} {epoch}/{epochs}", len(planned), later=len(planned) * (epochs - epoch))
             for batch in planned:
                 progress.update(*step(batch))
+                mean.update()
             point["loss"] = progress.loss()
             if not math.isfinite(point["loss"]):
                 raise RunError(f"{name}: the loss is not finite in epoch {epoch}; try a lower learning rate")
             for total, amount in ("steps", len(planned)), ("turns", progress.turns), ("seconds", progress.seconds()):
                 stage[total] += amount
         model.eval()
+        mean.swap()
         stage["curve"].append(point | validate())
         scores = [point["score"] for point in stage["curve"]]
         stage["best_epoch"] = scores.index(max(scores))
         stale = epoch - stage["best_epoch"]
         if not stale:
             stage["best"] = copy.deepcopy(model.state_dict())
-        elif stale % halve_after == 0:
+        mean.swap()
+        if stale and stale % halve_after == 0:
             for group in (group for optimiser in optimisers for group in optimiser.param_groups):
                 group["lr"] /= 2
         stage["done"] = epoch >= epochs or stale >= stop_after or stage["steps"] >= cap

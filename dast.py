@@ -34,6 +34,7 @@ from torch.optim import Optimizer
 import common
 import data
 import metrics
+import plus
 from common import EOS, PAD, BiGRU, Run, Vocabulary, attend, flag, through_eos
 from data import Dialog, Domain, InputError, Tokens
 from metrics import Prediction
@@ -69,22 +70,21 @@ class Settings(common.RunSettings):
     runs: int = flag(10, "adaptations, each with another draw of the shots", least=1)
     adapt_lr: float = flag(0.005, "Adam's rate on the shots")
     adapt_epochs: int = flag(30, "passes over the shots (ours, fixed on the development targets)")
-    swaps: int = flag(0, "copies of each shot with other values from the database (ours; not in the paper)")
+    # Not in the paper: the ideas of --recipe plus (see plus.py). 0 is off.
+    ground: int = flag(0, "hold the belief to what the user said, and to the database", most=1)
+    swaps: int = flag(0, "adapt on this many copies of each shot too, with other values from the database")
+    replay: int = flag(0, "... and on this many source dialogs, those most like the shots")
+    average: int = flag(0, "keep the adaptation's mean weights", most=1)
+    candidates: int = flag(0, "sample this many acts and replies, and give the one that they agree on most", most=64)
 
 
 PRESETS: dict[str, dict[str, Any]] = {  # a target's own defaults; flags still win
     "demo": {"vectors": "none", "embedding": 32, "hidden": 40, "epochs": 3, "runs": 3, "lr": 0.01},
-    "a folder": {"swaps": 20, "adapt_epochs": 4},
 }
-ADAPTATION_SETTINGS = (
-    "target",
-    "shots",
-    "runs",
-    "adapt_lr",
-    "adapt_epochs",
-    "swaps",
-    "max_span",
-)  # --from may change these
+PLUS: dict[str, Any] = {"ground": 1, "swaps": 40, "replay": 200, "average": 1, "candidates": 8}
+TEMPERATURE = 0.8  # of --candidates. On dev, 1 gave more Success and less BLEU, and 0.67 the reverse
+# --from may change these, and keep the meta-training:
+ADAPTATION_SETTINGS = ("target", "shots", "runs", "adapt_lr", "adapt_epochs", "max_span", "recipe", *PLUS)
 
 # ------------------------------------------------------------------------------------------------ turns as tensors
 
@@ -252,15 +252,16 @@ class Decoder(nn.Module):
         previous = common.shift_right(span)
         return Source(self.read(previous, h, memory.match, embed), previous.masked_fill(~through_eos(span), PAD))
 
-    def generate(self, h: Tensor, memory: Memory, embed: common.Embedding, limit: int) -> Tensor:
-        """Greedy decoding -> (B, T)."""
+    def generate(self, h: Tensor, memory: Memory, embed: common.Embedding, limit: int, sample: bool) -> Tensor:
+        """Greedy or sampled decoding -> (B, T)."""
 
         def step(previous: Tensor, h: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
             s = self.read(previous, h, memory.match, embed)
             generated, copied = self.choices(s, memory, embed).tensor_split([len(self.word_bias)], -1)
-            return common.add_copies(generated, copied, memory.copy_words, memory.width), s.squeeze(1)
+            P = common.add_copies(generated, copied, memory.copy_words, memory.width)
+            return P.log_().div_(TEMPERATURE).exp_() if sample else P, s.squeeze(1)
 
-        return common.decode(step, h, memory, limit)
+        return common.decode(step, h, memory, limit, sample=sample)
 
 
 class Student(nn.Module):
@@ -296,24 +297,34 @@ class Student(nn.Module):
         return losses
 
     @torch.inference_mode()
-    def respond(self, examples: Sequence[Example], domain: Domain) -> list[tuple[Tokens, Tokens, Tokens]]:
+    def respond(
+        self, examples: Sequence[Example], domain: Domain, ground: plus.Grounder | None = None
+    ) -> list[tuple[Tokens, Tokens, Tokens]]:
         """The Algorithm's "Student Model" -> each turn's belief, act and reply. No gold label is read."""
-        batch = collate(examples, self)
+        batch, vocabulary, K = collate(examples, self), self.vocabulary, self.settings.candidates or 1
         h_C, h, memory = self.encode(batch)
 
-        def write(decoder: Decoder, memory: Memory) -> tuple[Tensor, list[Tokens]]:
-            span = decoder.generate(h, memory, self.embed, self.settings.max_span)
-            return span, [self.vocabulary.decode(ids, example.unknown) for ids, example in zip(span.tolist(), examples)]
+        def write(decoder: Decoder, memory: Memory, K: int = 1) -> tuple[Tensor, list[Tokens]]:
+            span = decoder.generate(h, memory, self.embed, self.settings.max_span, sample=K > 1)
+            return span, [vocabulary.decode(ids, examples[i // K].unknown) for i, ids in enumerate(span.tolist())]
 
         span, beliefs = write(self.decoder_B, memory)  # B_t = Decoder_B(h_B, h_C)
+        if ground:  # --recipe plus
+            inputs = ([vocabulary.decode(ids, e.unknown) for ids in (e.last_belief, e.context)] for e in examples)
+            beliefs = [ground(belief, *said) for belief, said in zip(beliefs, inputs)]
+            span = common.pad([vocabulary.encode_target(b, e.unknown) for b, e in zip(beliefs, examples)], h.device)
         B_t = self.decoder_B.follow(span, h, memory, self.embed)
         states = [domain.parse_belief(belief).get(domain.name, {}) for belief in beliefs]
         m_t = h.new_tensor([domain.match_vector(state) for state in states])  # m_t = SearchDatabase(B_t)
+        if K > 1:  # --recipe plus: each turn K times
+            turns = torch.arange(len(h) * K, device=h.device) // K
+            h, h_C, B_t, m_t = common.select((h, h_C, B_t, m_t), turns)
         memory = self.decoder_A.remember(m_t, (B_t, h_C), batch.width)
-        span, acts = write(self.decoder_A, memory)
+        span, acts = write(self.decoder_A, memory, K)
         A_t = self.decoder_A.follow(span, h, memory, self.embed)
-        _, replies = write(self.decoder_R, self.decoder_R.remember(m_t, (B_t, A_t, h_C), batch.width))
-        return list(zip(beliefs, acts, replies))
+        _, replies = write(self.decoder_R, self.decoder_R.remember(m_t, (B_t, A_t, h_C), batch.width), K)
+        chosen = [i + plus.consensus(replies[i : i + K]) if K > 1 else i for i in range(0, len(replies), K)]
+        return [(belief, acts[i], replies[i]) for belief, i in zip(beliefs, chosen)]
 
     def with_words(self, words: Iterable[str], vectors: dict[str, list[float]]) -> Student:
         """A copy that knows `words` too. Their rows come after the old ones, and start from `vectors`."""
@@ -516,12 +527,18 @@ def dev_figures(student: Student, teacher: MetaTeacher | None, examples: list[Ex
 # ------------------------------------------------------------------------------------------ Adaptation and testing
 
 
-def swapped_examples(
-    swapped: list[Dialog], examples: list[Example], target: Domain, vocabulary: Vocabulary
+def extra_examples(
+    student: Student, examples: list[Example], swapped: list[Dialog], shots: list[Dialog], domains: Sequence[Domain]
 ) -> list[Example]:
-    """Not in the paper (--swaps). A copy keeps its original's match vector, because that is what its reply answers."""
-    copies = labelled_examples(swapped, target, vocabulary)
-    return [copy._replace(match=original.match) for copy, original in zip(copies, itertools.cycle(examples))]
+    """Not in the paper (--swaps, --replay). A copy keeps its original's match vector, which its reply answers."""
+    *sources, target = domains
+    copies = labelled_examples(swapped, target, student.vocabulary)
+    extra = [copy._replace(match=original.match) for copy, original in zip(copies, itertools.cycle(examples))]
+    if count := student.settings.replay:
+        nearest = plus.nearest([dialog for source in sources for dialog in source.dialogs], shots, count)
+        for source in sources:
+            extra += labelled_examples([d for d in nearest if d.domain == source.name], source, student.vocabulary)
+    return extra
 
 
 @common.graphed
@@ -532,31 +549,39 @@ def adapt_step(student: Student, optimiser: Optimizer, batch: Batch, omega: Tens
 
 
 def adapt(
-    student: Student, teacher: MetaTeacher | None, examples: list[Example], rng: random.Random
+    student: Student, teacher: MetaTeacher | None, examples: list[Example], rng: random.Random, extra: Sequence = ()
 ) -> common.Progress:
     """Fine-tune `student`, in place, on the weighted loss. Paper silent: the length is fixed beforehand."""
-    settings = student.settings
-    by = (lambda _: [1]) if settings.swaps else lengths  # sorted by length, a batch would be copies of a single turn
+    settings, passes = student.settings, student.settings.adapt_epochs
+    if extra:  # --recipe plus: each is seen once, mixed in among all the passes
+        examples, passes = [*examples * passes, *extra], 1
+    by = (lambda _: [1]) if extra else lengths  # sorted by length, a batch would be copies of a single turn
     batches = [collate(some, student) for some in common.shuffled_batches(examples, settings.batch_size, by, rng)]
-    order = [i for _ in range(settings.adapt_epochs) for i in rng.sample(range(len(batches)), len(batches))]
+    order = [i for _ in range(passes) for i in rng.sample(range(len(batches)), len(batches))]
     order = order[: settings.max_steps or None]
     optimiser, progress = common.adam(student.parameters(), settings.adapt_lr), common.Progress("adapt", len(order), 0)
+    mean = common.Average(student.parameters() if settings.average else [])
     with torch.no_grad():  # the teacher is fixed, so omega is computed once, before the Encoder_C under it moves
-        omegas = [token_weights(teacher, student, batch) for batch in batches]
+        omegas = {i: token_weights(teacher, student, batches[i]) for i in set(order)}
     for i in order:
         progress.update(adapt_step(student, optimiser, batches[i], omegas[i]), len(batches[i].reply))
+        mean.update()
+    mean.swap()
     return progress
 
 
-def predict(student: Student, dialogs: Sequence[Dialog], domain: Domain) -> dict[str, list[Prediction]]:
+def predict(
+    student: Student, dialogs: Sequence[Dialog], domain: Domain, ground: plus.Grounder | None = None
+) -> dict[str, list[Prediction]]:
     """All dialogs advance together, each on its own predicted belief. The one gold input is the last reply, in C_t."""
     predictions: dict[str, list[Prediction]] = {dialog.id: [] for dialog in dialogs}
     beliefs: dict[str, Tokens] = {dialog.id: [] for dialog in dialogs}
     size = 2048 if student.embed.weight.is_cuda else 128  # a GPU decodes many turns as fast as few
+    size //= max(1, student.settings.candidates // 4)
     for t in range(max((len(dialog.turns) for dialog in dialogs), default=0)):
         going = [dialog for dialog in dialogs if t < len(dialog.turns)]
         examples = [make_example(beliefs[dialog.id], context(dialog, t), student.vocabulary) for dialog in going]
-        outputs = common.map_batches(lambda some: student.respond(some, domain), examples, size, lengths)
+        outputs = common.map_batches(lambda some: student.respond(some, domain, ground), examples, size, lengths)
         for dialog, (belief, act, reply) in zip(going, outputs):
             beliefs[dialog.id], state = belief, domain.parse_belief(belief)
             predictions[dialog.id].append({"response": " ".join(reply), "state": state, "acts": data.parse_acts(act)})
@@ -564,10 +589,10 @@ def predict(student: Student, dialogs: Sequence[Dialog], domain: Domain) -> dict
 
 
 def adapt_and_test(
-    run: Run, number: int, source: Student, teacher: MetaTeacher | None, target: Domain
+    run: Run, number: int, source: Student, teacher: MetaTeacher | None, domains: Sequence[Domain]
 ) -> dict[str, Any]:
     """One of the runs. Its draw depends on the seed and `number` alone, so every method gets the same shots."""
-    settings, name = source.settings, f"run_{number + 1}"
+    settings, name, target = source.settings, f"run_{number + 1}", domains[-1]
     if saved := run.load(name, run.key(["runs"]), quiet=True):
         return saved
     rng = common.seed_all(settings.seed, "adapt", number)
@@ -576,20 +601,22 @@ def adapt_and_test(
     words = [word for word in target.schema_words() + words_of(shots + swapped) if word not in source.vocabulary.ids]
     student = source.with_words(words, data.read_vectors(settings.vectors, set(words), settings.embedding))
     examples, outcome = labelled_examples(shots, target, student.vocabulary), dict[str, Any]()
+    exceptions = plus.exceptions(shots, target) if settings.ground else {}
+    ground = plus.Grounder(target, **exceptions) if settings.ground else None
     if number == 0 and test:
-        controls = metrics.controls(test, target) | {"unadapted": predict(student, test, target)}
+        controls = metrics.controls(test, target) | {"unadapted": predict(student, test, target, ground)}
         outcome["controls"] = {system: metrics.score_dialogs(said, [target]) for system, said in controls.items()}
     outcome["weights"] = sample_weights(student, teacher, examples[:100])
-    progress = adapt(student, teacher, examples + swapped_examples(swapped, examples, target, student.vocabulary), rng)
+    progress = adapt(student, teacher, examples, rng, extra_examples(student, examples, swapped, shots, domains))
     if progress.losses and not math.isfinite(progress.loss()):
         raise common.RunError(f"{name}: the loss is not finite; try a lower --adapt-lr")
     started = time.perf_counter()
-    predictions = predict(student, test, target)
+    predictions = predict(student, test, target, ground)
     outcome["decode"] = {"turns": sum(map(len, predictions.values())), "seconds": time.perf_counter() - started}
     outcome["adapt"] = {"turns": progress.turns, "seconds": progress.seconds()}
     outcome |= {"predictions": predictions, "scores": metrics.score_dialogs(predictions, [target]) if test else {}}
     if number == 0:
-        outcome |= {"words": student.vocabulary.words, "student": student.state_dict()}
+        outcome |= {"words": student.vocabulary.words, "student": student.state_dict(), "exceptions": exceptions}
     run.save(name, outcome | {"key": run.key(["runs"]), "done": True})
     common.log(f"run {number + 1}/{settings.runs}  " + "  ".join(f"{k} {v:.1f}" for k, v in outcome["scores"].items()))
     return outcome
@@ -623,11 +650,13 @@ PAPER: dict[str, Any] = {  # Tables 1, 2 and 3
 def train_and_test(run: Run, sources: Sequence[Domain], target: Domain, settings: Settings) -> dict[str, Any]:
     student, teacher, stage = meta_train(run, sources, settings)
     draws = settings.runs if settings.shots < len(target.dialogs) else 1  # all the dialogs can be drawn in one way only
-    outcomes = [adapt_and_test(run, number, student, teacher, target) for number in range(draws)]
+    outcomes = [adapt_and_test(run, number, student, teacher, [*sources, target]) for number in range(draws)]
     first, runs = outcomes[0], [outcome["scores"] for outcome in outcomes]
     common.write_json(run.folder / "predictions.json", first["predictions"])
     model = {"script": "dast.py", "config": run.config, "words": first["words"], "weights": first["student"]}
-    run.save("model", model | {"rows": target.database.rows, "domain": target.saved()})
+    run.save(
+        "model", model | {"rows": target.database.rows, "domain": target.saved(), "exceptions": first["exceptions"]}
+    )
     means = {name: statistics.fmean(scores[name] for scores in runs) for name in runs[0]}
     return run.finish(
         speed={"meta_train": common.speed(stage)}
@@ -681,6 +710,7 @@ class Bot:
         self.domain = Domain(dialogs=[], database=database, files={}, **model["domain"])
         if missing := [column for column in self.domain.searchable if column not in database.columns]:
             raise InputError(f"{db}: the run searches by columns that this file lacks: {', '.join(missing)}")
+        self.ground = plus.Grounder(self.domain, **model["exceptions"]) if self.student.settings.ground else None
         self.reset()
 
     def reset(self) -> None:
@@ -694,12 +724,12 @@ class Bot:
         data.check_limits([*turns, turn], f"turn {len(turns) + 1}")
         turns.append(turn)
         example = make_example(self.belief, context(self.dialog, len(turns) - 1), self.student.vocabulary)
-        self.belief, self.act, turn.reply = self.student.respond([example], domain)[0]
+        with torch.random.fork_rng(devices=[]):  # --candidates samples, and the same words should get the same reply
+            torch.default_generator.manual_seed(0)
+            self.belief, self.act, turn.reply = self.student.respond([example], domain, self.ground)[0]
         if len(turn.reply) == self.student.settings.max_span:  # cut off: keep its whole sentences
             turn.reply = turn.reply[: max((i for i, word in enumerate(turn.reply, 1) if word in ".?!"), default=0)]
-        # A bot has one domain, whatever its belief calls it.
-        states = domain.parse_belief([f"[{domain.name}]", *self.belief]).values()
-        state = {slot: value for each in states for slot, value in each.items()}
+        state = domain.state_of(self.belief)
         self.matches = domain.find(state)
         self.row = self.row if self.row in self.matches else min(self.matches, default=-1)
         # Without a row, a reply may repeat what the user asked for, but it cannot offer anything.
@@ -723,8 +753,9 @@ def read_settings(argv: Sequence[str] | None) -> Settings:
     target = given["target"] = data.domain_name(given.get("target", Settings.target))
     if "sources" in given:
         given["sources"] = tuple(map(data.domain_name, given["sources"]))
-    preset = PRESETS.get(target, {} if target in (*data.MULTIWOZ, *data.SGD) else PRESETS["a folder"])
-    defaults = Settings(target=target, sources=tuple(data.default_sources(target)), **preset)
+    recipe = "paper" if target in (*data.MULTIWOZ, *data.SGD, "demo") else "plus"
+    preset = PRESETS.get(target, {}) | (PLUS if given.get("recipe", recipe) == "plus" else {})
+    defaults = Settings(target=target, sources=tuple(data.default_sources(target)), recipe=recipe, **preset)
     settings = replace(defaults, **given)
     if settings.hidden % settings.heads:
         raise InputError(f"--hidden {settings.hidden} must be a multiple of --heads {settings.heads}")

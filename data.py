@@ -637,6 +637,11 @@ class Domain:
                 states.setdefault(domain, {})[slot] = " ".join(value)
         return states
 
+    def state_of(self, span: Tokens) -> State:
+        """A generated B_t as a state of this domain, whatever domain the span names."""
+        states = self.parse_belief([f"[{self.name}]", *span]).values()
+        return {slot: value for state in states for slot, value in state.items()}
+
     @functools.cached_property
     def slots_within_values(self) -> set[tuple[str, ...]]:
         """Where a slot's name is only part of a known value, such as ("city", "redwood", "city")."""

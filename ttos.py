@@ -31,6 +31,7 @@ from torch.optim import Optimizer
 import common
 import data
 import metrics
+import plus
 from common import PAD, BiGRU, Run, Vocabulary, attend, descend, flag, log_likelihood, through_eos
 from data import Corpus, Dialog, Tokens, Turn
 
@@ -60,6 +61,12 @@ class Settings(common.RunSettings):
     alpha: float = flag(1.0, "weight of the teachers' term in Eq. 11")
     gan_lr: float = flag(1e-4, "Adam's rate for the student and the discriminators in the last stage")
     gan_epochs: int = flag(6, "epochs of the last stage")
+    # Not in the paper: the ideas of --recipe plus (see plus.py). 0 is off.
+    columns: int = flag(0, "add its column's vector to each word that is a value of the KB", most=1)
+    mentions: int = flag(0, "mark the KB's lines and rows that the dialog mentions", most=1)
+    focus: int = flag(0, "let the KB memory keep to the row that was last spoken of", most=1)
+    average: int = flag(0, "validate and keep each epoch's mean weights", most=1)
+    word_dropout: float = flag(0.0, "the share of input words whose own vectors are hidden in training", most=0.9)
 
 
 PRESETS: dict[str, dict[str, Any]] = {  # a dataset's own defaults; flags still win
@@ -75,6 +82,7 @@ PRESETS: dict[str, dict[str, Any]] = {  # a dataset's own defaults; flags still 
         "gan_epochs": 1,
     },
 }
+PLUS = {"columns": 1, "mentions": 1, "focus": 1, "average": 1}
 GAN_SETTINGS = ("teachers", "distill", "alpha", "gan_lr", "gan_epochs")  # --from may change these and keep the teachers
 SCST_SETTINGS = ("scst_lr", "scst_epochs")  # ... and these too, and keep S#
 
@@ -141,7 +149,7 @@ def lengths(example: Example) -> tuple[float, ...]:
 
 def collate(examples: Sequence[Example], network: Network) -> Batch:
     device = network.embed.weight.device
-    lines = common.room(max(len(e.kb) for e in examples), device, 256)
+    lines = common.room(max(1, *(len(e.kb) for e in examples)), device, 256)
     kb = [line[::-1] for e in examples for line in e.kb + [[]] * (lines - len(e.kb))]
     return Batch(
         common.pad([e.context for e in examples], device),
@@ -163,6 +171,7 @@ class Memory(NamedTuple):
     kb: Tensor  # (B, N, E) the KB memory
     kb_values: Tensor  # (B, N) the word that each line copies
     width: int
+    hints: plus.Hints | None = None  # --recipe plus
 
 
 class DecoderState(NamedTuple):
@@ -170,6 +179,7 @@ class DecoderState(NamedTuple):
 
     s: Tensor  # (B, H) the decoder GRU's state
     keys: Tensor  # (B, M, K) the dialogue memory's keys
+    row: Tensor | None = None  # --recipe plus: (B, 1) the row in focus
 
 
 class DialogMemory(nn.Module):
@@ -207,11 +217,13 @@ class KBMemory(nn.Module):
         self.query = nn.Linear(2 * hidden, embedding)
         self.hops = hops
 
-    def forward(self, decoder: Tensor, question: Tensor, kb: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, decoder: Tensor, question: Tensor, kb: Tensor, mask: Tensor, bonus: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """(B, T, 2H), (B, T, E), (B, N, E), (B, N) -> the last hop's state u (B, T, E) and attention p (B, T, N)."""
         u = question + self.query(decoder)
         for _ in range(self.hops):
-            reading, p = attend(u, kb, kb, mask)
+            reading, p = attend(u, kb, kb, mask, bonus)
             u = u + reading
         return u, p
 
@@ -243,29 +255,49 @@ class Network(nn.Module):
         self.words = nn.Linear(H, len(vocabulary))
         self.gates = nn.Linear(H, 2)
         self.dropout = nn.Dropout(settings.dropout)
+        if settings.mentions:
+            self.mention_vectors = nn.Linear(3, E, bias=False)
+        if settings.focus:
+            self.focus_gate = nn.Linear(2 * H, 1)
         initialise(self, settings.init_std)
+
+    def vectors(self, words: Tensor, hints: plus.Hints | None) -> Tensor:
+        """(B, T) -> (B, T, E). Here and below, a reader of the paper can skip every `if`: they are --recipe plus."""
+        vectors = self.embed(words)
+        if self.settings.word_dropout and self.training:
+            vectors = vectors * (torch.rand_like(vectors[..., :1]) > self.settings.word_dropout)
+        if hints and self.settings.columns:
+            vectors = vectors + self.embed(hints.columns.gather(1, words))
+        return self.dropout(vectors)
 
     def encode(self, batch: Batch) -> tuple[DecoderState, Memory]:
         """Fill both memories."""
-        embedded = self.dropout(self.embed(batch.context))
+        hints = plus.hints(batch.kb, batch.width) if self.settings.columns or self.settings.focus else None
+        embedded = self.vectors(batch.context, hints)
         values, final = self.encoder(embedded, batch.context != PAD)  # (B, M, H), (B, H)
         rows = self.embed.rows(batch.kb).flatten(0, 1)
-        kb = F.embedding_bag(rows, self.embed.weight, mode="sum", padding_idx=common.SPARE + PAD)  # (B * N, E)
-        memory = Memory(
-            values, batch.context, embedded, kb.unflatten(0, batch.kb.shape[:2]), batch.kb[..., -1], batch.width
-        )
-        return DecoderState(final, self.dialog_memory.first_keys(values)), memory
+        kb = F.embedding_bag(rows, self.embed.weight, mode="sum", padding_idx=common.SPARE + PAD)
+        kb = kb.unflatten(0, batch.kb.shape[:2])  # (B, N, E)
+        if self.settings.mentions:
+            kb = kb + self.mention_vectors(plus.mentions(batch.kb, batch.context, batch.width).to(kb))
+        row = plus.in_focus(batch.context, hints)[:, -1:] if hints else None
+        memory = Memory(values, batch.context, embedded, kb, batch.kb[..., -1], batch.width, hints)
+        return DecoderState(final, self.dialog_memory.first_keys(values), row), memory
 
     def decode(self, previous: Tensor, state: DecoderState, memory: Memory) -> tuple[Tensor, DecoderState]:
         """P_t (B, T, W) after each of the words `previous` (B, T): a whole reply in training, one word in decoding."""
-        s = self.decoder(self.dropout(self.embed(previous)), state.s)  # (B, T, H)
+        s = self.decoder(self.vectors(previous, memory.hints), state.s)  # (B, T, H)
         readings, P_d, keys = self.dialog_memory(s, state.keys, memory.values, memory.context != PAD)
         decoder = self.dropout(torch.cat([s, readings], -1))  # (B, T, 2H)
         question = P_d @ memory.embedded  # (B, T, E) Paper silent: the KB is asked about the words just attended to
-        u, P_k = self.kb_memory(decoder, question, memory.kb, memory.kb_values != PAD)
+        bonus = row = None
+        if memory.hints and self.settings.focus:
+            rows = plus.in_focus(previous, memory.hints, state.row)  # (B, T)
+            bonus, row = self.focus_gate(decoder) * (rows.unsqueeze(2) == memory.hints.rows.unsqueeze(1)), rows[:, -1:]
+        u, P_k = self.kb_memory(decoder, question, memory.kb, memory.kb_values != PAD, bonus)
         output = self.dropout(torch.tanh(self.combine(torch.cat([decoder, u], -1))))  # (B, T, H)
         g1, g2 = self.gates(output).sigmoid().chunk(2, -1)
-        return mix(self.words(output).softmax(-1), P_d, P_k, g1, g2, memory), DecoderState(s[:, -1], keys)
+        return mix(self.words(output).softmax(-1), P_d, P_k, g1, g2, memory), DecoderState(s[:, -1], keys, row)
 
     def forward(self, batch: Batch) -> Tensor:
         """The output distributions P (B, T, W) along batch.reply (teacher forcing)."""
@@ -469,6 +501,7 @@ class Experiment:
             batches=batches,
             step=lambda some: (step(some), len(some)),
             validate=validate,
+            average=bool(network.settings.average),
             **how,
         )
 
@@ -665,7 +698,9 @@ class Bot:
 def read_settings(argv: Sequence[str] | None) -> Settings:
     given = common.parse_flags(Settings, __doc__, argv)
     dataset = given.get("dataset", Settings.dataset)
-    defaults = Settings(dataset=dataset, **PRESETS.get(dataset, {}))
+    recipe = "paper" if dataset in (*data.BENCHMARKS, "demo") else "plus"
+    defaults = Settings(dataset=dataset, recipe=recipe, **PRESETS.get(dataset, {}))
+    defaults = replace(defaults, **(PLUS if given.get("recipe", recipe) == "plus" else {}))
     settings = replace(defaults, **given)
     return replace(
         settings, out=settings.out or common.default_folder(f"ttos-{Path(dataset).name}", settings, defaults)

@@ -1,0 +1,155 @@
+"""The ideas of `--recipe plus`, which neither paper has. Each is one setting; docs/plus.md says what each is worth.
+
+    ttos.py   --columns  hints       --mentions  mentions    --focus       hints, in_focus
+    dast.py   --ground   Grounder    --replay    nearest     --candidates  consensus
+
+Elsewhere: --average is common.Average, and --swaps is data.swap_values.
+"""
+
+# Shapes are those of ttos.py: B turns, N KB lines, T words of a sequence, W word ids.
+
+from __future__ import annotations
+
+import heapq
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+import data
+import metrics
+from common import PAD
+from data import Dialog, Domain, State, Tokens
+
+# ------------------------------------------------------------------------------------------------------------ TTOS
+
+
+def by_word(words: Tensor, marks: Tensor, width: int, reduce: str = "amax") -> Tensor:
+    """Word ids (B, S), each with a mark (B, S) -> a table (B, W) of every word's greatest mark, or 0."""
+    table = marks.new_zeros(len(words), width)
+    return table.scatter_reduce(1, words, marks * (words != PAD), reduce, include_self=False)
+
+
+def rows_of(kb: Tensor) -> Tensor:
+    """(B, N) the name of each line's row: its first word, or its value if the next line begins with that."""
+    first = kb.gather(2, (kb != PAD).long().argmax(2, keepdim=True)).squeeze(2)
+    return torch.where(kb[..., -1] == first.roll(-1, 1), kb[..., -1], first)
+
+
+def mentions(kb: Tensor, context: Tensor, width: int) -> Tensor:
+    """--mentions (B, N, 3): has the dialog said the line's value? How many of its other words? Most of this row?"""
+    said = by_word(context, torch.ones_like(context), width).gather(1, kb.flatten(1)).view_as(kb)  # (B, N, words)
+    rows = rows_of(kb)
+    of_row = by_word(rows, said[..., -1], width, "sum").gather(1, rows)  # (B, N)
+    best = (of_row == of_row.amax(1, keepdim=True)) & (of_row > 0)
+    return torch.stack([said[..., -1], said[..., :-1].sum(2), best], -1)
+
+
+class Hints(NamedTuple):
+    columns: Tensor  # (B, W) for each value of the KB, the word before it in its line: "phone" for a phone number
+    owners: Tensor  # (B, W) the one row that a word points to, as a name or a phone number does
+    rows: Tensor  # (B, N) each line's row
+
+
+def hints(kb: Tensor, width: int) -> Hints:
+    """For --columns and --focus. A word that has no column, or no single row, gets <pad>."""
+    rows, values = rows_of(kb), kb[..., -1]
+    words, their_rows = torch.cat([rows, values], 1), rows.repeat(1, 2)
+    most, least = by_word(words, their_rows, width), by_word(words, their_rows, width, "amin")
+    return Hints(by_word(values, kb[..., -2:][..., 0], width), most * (most == least), rows)
+
+
+def in_focus(words: Tensor, hints: Hints, before: Tensor | None = None) -> Tensor:
+    """(B, T) up to each of the `words` (B, T), the row that was pointed to last. Until then, `before` (B, 1)."""
+    rows = hints.owners.gather(1, words)
+    rows = torch.cat([torch.zeros_like(rows[:, :1]) if before is None else before, rows], 1)
+    latest = ((rows != PAD) * torch.arange(rows.shape[1], device=rows.device)).cummax(1).values
+    return rows.gather(1, latest)[:, 1:]
+
+
+# ------------------------------------------------------------------------------------------------------------ DAST
+
+
+class Grounder:
+    """--ground: hold a decoded belief to what was said and to the database, which needs no training to be right.
+
+    The shots supply the exceptions: `plain` values are mostly ordinary words, as "hotel" is when one books a hotel, and
+    `implied` ones are meant without being said, as "budget" is by "cheap".
+    """
+
+    def __init__(self, domain: Domain, plain: Collection[str] = (), implied: Collection[str] = ()) -> None:
+        self.domain, self.implied = domain, {*implied, *data.YES_NO, data.DONTCARE}
+        self.columns: dict[str, Tokens] = {}  # value -> the columns that hold it. A number or a yes could mean anything
+        for slot in domain.searchable:
+            for value in domain.database.index[slot]:
+                if re.search(r"[^\W\d]", value) and value not in (*data.YES_NO, data.DONTCARE):
+                    self.columns.setdefault(value, []).append(slot)
+        self.plain, self.phrases = set(plain), data.Phrases({value: value for value in self.columns})
+
+    def looked_up(self, user: Tokens) -> State:
+        """The values in a user's turn that only one column holds."""
+        found = (value for value in self.phrases.replace(user) if value not in self.plain)
+        return {self.columns[value][0]: value for value in found if len(self.columns.get(value, ())) == 1}
+
+    def __call__(self, belief: Tokens, last_belief: Tokens, context: Tokens) -> Tokens:
+        decoded = {
+            slot: value
+            for slot, value in self.domain.state_of(belief).items()
+            if is_said(value, context) or value in self.implied
+            if slot not in self.domain.searchable or slot in self.columns.get(value, [slot])  # not another column's
+        }
+        user = context[context.index("<user>") + 1 :]
+        return data.belief_span(self.domain.name, self.domain.state_of(last_belief) | decoded | self.looked_up(user))
+
+
+def is_said(value: str, words: Tokens) -> bool:
+    """An ending may follow: "moderately" says "moderate"."""
+    return f" {value}" in " " + " ".join(words)
+
+
+def exceptions(shots: Sequence[Dialog], domain: Domain) -> dict[str, Tokens]:
+    """The `plain` and `implied` values of a Grounder."""
+    grounder, votes, implied = Grounder(domain), Counter[str](), set[str]()
+    for dialog in shots:
+        for last, turn in zip([State(), *(turn.state for turn in dialog.turns)], dialog.turns):
+            for slot, value in grounder.looked_up(turn.user).items():
+                votes[value] += 1 if turn.state.get(slot) == value else -1
+            implied |= {value for _, value in turn.state.items() - last.items() if not is_said(value, turn.user)}
+    # One slip of a label must not switch a value off.
+    return {"plain": sorted(value for value, vote in votes.items() if vote < -1), "implied": sorted(implied)}
+
+
+def nearest(dialogs: Sequence[Dialog], shots: Sequence[Dialog], count: int) -> list[Dialog]:
+    """--replay: the `count` source dialogs whose words are most typical of the shots, by their mean log ratio."""
+
+    def words(dialog: Dialog) -> set[str]:
+        return {word for turn in dialog.turns for word in turn.user + turn.reply}
+
+    here, there = (Counter(word for dialog in some for word in words(dialog)) for some in (shots, dialogs))
+    ratio = {word: math.log((here[word] / len(shots) + 0.01) / (n / len(dialogs) + 0.01)) for word, n in there.items()}
+    return heapq.nlargest(
+        count, dialogs, key=lambda dialog: metrics.mean(sorted(map(ratio.__getitem__, words(dialog))))
+    )
+
+
+def consensus(replies: Sequence[Tokens]) -> int:
+    """--candidates: which sampled reply agrees best with them all, by BLEU plus the F1 of its placeholders?
+
+    Each is scored once, against the samples' mean counts (DeNero et al., 2009), rather than against every other one.
+    """
+    K, length = len(replies), metrics.mean([*map(len, replies)])
+    grams = [[metrics.ngrams(reply, n) for n in (1, 2, 3, 4)] for reply in replies]
+    slots = [set(data.placeholders(" ".join(reply))) for reply in replies]
+    all_grams = Counter(gram for orders in grams for counts in orders for gram in counts.elements())
+    all_slots = Counter(slot for some in slots for slot in some)
+
+    def agreement(k: int) -> float:
+        matches = [sum(min(count, all_grams[gram] / K) for gram, count in counts.items()) for counts in grams[k]]
+        bleu = metrics.bleu_of_counts([*matches, *(counts.total() for counts in grams[k]), length], smoothing=1)
+        return bleu + 200 * sum(all_slots[slot] for slot in slots[k]) / (K * len(slots[k]) + all_slots.total() or 1)
+
+    return max(range(K), key=agreement)
