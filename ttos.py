@@ -66,7 +66,6 @@ class Settings(common.RunSettings):
     mentions: int = flag(0, "mark the KB's lines and rows that the dialog mentions", most=1)
     focus: int = flag(0, "let the KB memory keep to the row that was last spoken of", most=1)
     average: int = flag(0, "validate and keep each epoch's mean weights", most=1)
-    word_dropout: float = flag(0.0, "the share of input words whose own vectors are hidden in training", most=0.9)
 
 
 PRESETS: dict[str, dict[str, Any]] = {  # a dataset's own defaults; flags still win
@@ -264,8 +263,6 @@ class Network(nn.Module):
     def vectors(self, words: Tensor, hints: plus.Hints | None) -> Tensor:
         """(B, T) -> (B, T, E). Here and below, a reader of the paper can skip every `if`: they are --recipe plus."""
         vectors = self.embed(words)
-        if self.settings.word_dropout and self.training:
-            vectors = vectors * (torch.rand_like(vectors[..., :1]) > self.settings.word_dropout)
         if hints and self.settings.columns:
             vectors = vectors + self.embed(hints.columns.gather(1, words))
         return self.dropout(vectors)
