@@ -1,4 +1,4 @@
-"""The ideas of `--recipe plus`, which neither paper has. Each is one setting; docs/plus.md says what each is worth.
+"""The ideas of `--recipe plus`, which neither paper has. Each is one setting; docs/results.md says what it is worth.
 
     ttos.py   --columns  hints       --mentions  mentions    --focus       hints, in_focus
     dast.py   --ground   Grounder    --replay    nearest     --candidates  consensus
@@ -139,17 +139,19 @@ def nearest(dialogs: Sequence[Dialog], shots: Sequence[Dialog], count: int) -> l
 def consensus(replies: Sequence[Tokens]) -> int:
     """--candidates: which sampled reply agrees best with them all, by BLEU plus the F1 of its placeholders?
 
-    Each is scored once, against the samples' mean counts (DeNero et al., 2009), rather than against every other one.
+    BLEU is taken against the samples' mean counts (DeNero et al., 2009). Two replies without a placeholder agree in
+    full, or having one would always pay.
     """
     K, length = len(replies), metrics.mean([*map(len, replies)])
     grams = [[metrics.ngrams(reply, n) for n in (1, 2, 3, 4)] for reply in replies]
     slots = [set(data.placeholders(" ".join(reply))) for reply in replies]
     all_grams = Counter(gram for orders in grams for counts in orders for gram in counts.elements())
-    all_slots = Counter(slot for some in slots for slot in some)
 
     def agreement(k: int) -> float:
         matches = [sum(min(count, all_grams[gram] / K) for gram, count in counts.items()) for counts in grams[k]]
         bleu = metrics.bleu_of_counts([*matches, *(counts.total() for counts in grams[k]), length], smoothing=1)
-        return bleu + 200 * sum(all_slots[slot] for slot in slots[k]) / (K * len(slots[k]) + all_slots.total() or 1)
+        return bleu + metrics.mean(
+            [100 if slots[k] == s else metrics.f1([metrics.overlap(slots[k], s)]) for s in slots]
+        )
 
     return max(range(K), key=agreement)

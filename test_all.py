@@ -1,4 +1,4 @@
-"""Every test, in the order of the files: data, metrics, common, ttos, dast; then the scripts and the docs.
+"""Every test, in the order of the files: data, metrics, common, ttos, dast, plus; then the scripts and the docs.
 
 No test uses the network. Those on the real corpora skip unless the data folder holds them, and those on the field's
 reference scores skip unless $DIALOG_GOLDEN names their folder.
@@ -40,6 +40,7 @@ import common
 import dast
 import data
 import metrics
+import plus
 import ttos
 from common import EOS, PAD, SOS, UNK
 from data import Dialog, Goal, InputError, Turn
@@ -1248,7 +1249,7 @@ def ttos_steps(device, **changes):
 
 def test_ttos_steps_never_leave_their_device():
     """The meta device holds no numbers, so reading one back or mixing in a CPU tensor raises."""
-    assert all(loss.is_meta for loss in ttos_steps(torch.device("meta")))
+    assert all(loss.is_meta for loss in ttos_steps(torch.device("meta"), **ttos.PLUS))
 
 
 TTOS_STAGES = ["student", "teacher_dp", "teacher_kb", "ttos"]
@@ -1612,11 +1613,11 @@ def test_a_meta_step_never_leaves_its_device(domain):
     assert all(tensor.is_meta for tensor in dast_step(domain, torch.device("meta")))
 
 
-def ttos_training(device, **changes):
+def ttos_training(device, steps=10, **changes):
     """Every kind of step on turns that change, with a rate that changes too -> the losses, replies and weights."""
     student, teachers, discriminators = (module.double() for module in gan(device, dropout=0, **changes))
     optimisers, seen = [common.adam(module.parameters(), 1e-3) for module in (student, discriminators)], []
-    for i in range(10):
+    for i in range(steps):
         optimisers[0].param_groups[0]["lr"] = 1e-3 if i < 5 else 5e-3
         examples = random.Random(i).sample(EXAMPLES, 2)
         batch = ttos.collate(examples, student)
@@ -1631,14 +1632,14 @@ def ttos_training(device, **changes):
     return [*seen, *student.parameters(), *discriminators.parameters()]
 
 
-def dast_training(device, domain, **changes):
+def dast_training(device, domain, steps=8, **changes):
     student, teacher, _ = learners(domain, device, **changes)
     examples, optimisers = (
         dast.labelled_examples(domain.dialogs, domain, student.vocabulary),
         dast.make_optimisers(student, teacher),
     )
     seen = []
-    for i in range(8):
+    for i in range(steps):
         batches = [dast.collate(examples[j : j + 2], student) for j in (i, i + 8)]
         seen.append(dast.meta_step(student, teacher, optimisers[i % 2 :], batches))
     seen += dast.adapt(student, teacher, examples[:3], random.Random(0)).losses
@@ -1683,7 +1684,7 @@ def test_a_graph_draws_new_random_numbers_and_obeys_the_seed():
 def test_the_padding_that_graphs_need_changes_nothing(domain, monkeypatch):
     def train():
         torch.manual_seed(0)
-        return ttos_training(CPU) + dast_training(CPU, domain, adapt_epochs=2)
+        return ttos_training(CPU, 2, **ttos.PLUS) + dast_training(CPU, domain, 1, adapt_epochs=1)
 
     tight, room = train(), common.room
     monkeypatch.setattr(common, "room", lambda size, device, least=16: room(size, torch.device("cuda"), least))
@@ -1759,7 +1760,7 @@ def test_every_adaptation_starts_afresh_and_leaves_the_teacher_alone(domain, mon
 
 
 TINY_DAST = """--vectors none --embedding 6 --hidden 10 --layers 1 --max-span 8 --batch-size 10 --device cpu
-    --lr 0.03 --epochs 2 --shots 2 --runs 2 --adapt-epochs 2 --swaps 1""".split()
+    --lr 0.03 --epochs 2 --shots 2 --runs 2 --adapt-epochs 2 --swaps 1 --replay 2 --candidates 3""".split()
 
 
 @pytest.fixture(scope="session")
@@ -1837,7 +1838,7 @@ def test_every_method_trains_anew_on_the_same_shots(flags, run_dast, dast_run, c
     assert flags.removeprefix("--method").strip("- ") in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("flags", ["--shots 3", "--runs 3", "--target own"])
+@pytest.mark.parametrize("flags", ["--shots 3", "--runs 3", "--target own", "--recipe paper"])
 def test_other_adaptations_take_over_the_meta_training(flags, run_dast, dast_run, capsys):
     own_folder()
     run = run_dast("--from", dast_run, *flags.split())
@@ -1912,6 +1913,146 @@ def test_other_systems_predictions_score_as_ours_do(capsys):
     assert rescore(capsys, "multiwoz", files[0]) == rescore(capsys, "multiwoz", files[1])
 
 
+# ================================================================================================================ plus
+
+
+@pytest.mark.parametrize("script, name, corpus", [(ttos, "--dataset", "camrest"), (dast, "--target", "hotel")])
+def test_plus_is_the_default_on_a_folder_alone_and_flags_still_win(script, name, corpus, cafes):
+    def ideas(*flags):
+        settings = script.read_settings([name, *map(str, flags)])
+        return {idea: getattr(settings, idea) for idea in script.PLUS}
+
+    assert ideas(corpus) == ideas("demo") == ideas(cafes, "--recipe", "paper") == dict.fromkeys(script.PLUS, 0)
+    assert ideas(cafes) == ideas(corpus, "--recipe", "plus") == script.PLUS
+    assert ideas(cafes, "--average", 0) == script.PLUS | {"average": 0}
+    assert script.read_settings([name, corpus, "--recipe", "plus"]).out.endswith(f"{corpus}-recipe=plus")
+
+
+@quick
+@given(st.integers(0, 10**6), st.booleans())
+def test_hints_agree_with_a_plain_reading_of_the_table(seed, triples):
+    rng = random.Random(seed)
+    rows = [
+        {"name": f"n{i}", "area": f"a{rng.randrange(2)}", "food": f"f{rng.randrange(3)}", "phone": f"p{i}"}
+        for i in range(rng.randint(1, 4))
+    ]
+    said = rng.choices([*(cell for row in rows for cell in row.values()), "hi", "phone"], k=rng.randint(1, 6))
+    dialog = Dialog("", "", [Turn(said, [], data.kb_lines(rows, triples))])
+    example, net = ttos.make_examples([dialog], WORDS)[0], network()
+    batch = ttos.collate([example, *EXAMPLES], net)  # the others bring padding
+    hints, lines = plus.hints(batch.kb, batch.width), dialog.turns[0].kb
+
+    def words(ids):
+        return WORDS.decode(ids.tolist(), example.unknown)
+
+    assert words(hints.rows[0, : len(lines)]) == [row["name"] for row in rows for _ in row]
+    columns, expected, focus = {cell: column for row in rows for column, cell in row.items()}, [], "<pad>"
+    for word in ["<user>", *said]:
+        holders = [row["name"] for row in rows if word in row.values()]
+        expected.append(focus := holders[0] if len(holders) == 1 else focus)
+    context = batch.context[:, : 1 + len(said)]
+    assert words(plus.in_focus(context, hints)[0]) == expected
+    assert words(hints.columns.gather(1, context)[0, 1:]) == [columns.get(word, "<pad>") for word in said]
+    counts = [len(set(row.values()) & set(said)) for row in rows for _ in row]
+    assert plus.mentions(batch.kb, batch.context, batch.width)[0, : len(lines)].tolist() == [
+        [line[-1] in said, sum(word in said for word in line[:-1]), 0 < count == max(counts)]
+        for line, count in zip(lines, counts)
+    ]
+
+
+def test_plus_decodes_word_by_word_as_it_is_trained():
+    net = network(**ttos.PLUS)
+    batch = ttos.collate(EXAMPLES, net)
+    (state, memory), steps = net.encode(batch), []
+    for word in common.shift_right(batch.reply).split(1, 1):
+        P, state = net.decode(word, state, memory)
+        steps.append(P)
+    assert_close(torch.cat(steps, 1), net(batch))
+
+
+def test_focus_keeps_the_kb_memory_to_the_row_last_named():
+    kb = data.kb_lines([{"name": name, "area": "north", "phone": f"{name}1"} for name in "ab"], triples=True)
+    net = network(focus=1)
+    net.focus_gate.bias.data.fill_(100)
+    (example,) = ttos.make_examples([Dialog("", "", [Turn(["is", "a", "near"], ["try", "b", "in"], kb)])], WORDS)
+    on_b = ttos.look_inside(net, example)[2][:, 3:].sum(1)
+    assert on_b.tolist() == approx([0, 0, 1, 1], abs=1e-4)
+
+
+def test_the_average_is_the_mean_of_the_steps_and_gives_the_weights_back():
+    weight, steps = nn.Parameter(torch.randn(3)), torch.randn(5, 3)
+    mean = common.Average([weight])
+    for step in steps:
+        weight.data.copy_(step)
+        mean.update()
+    mean.swap()
+    assert_close(weight.data, steps.mean(0))
+    mean.swap()
+    assert torch.equal(weight.data, steps[-1])
+
+
+def test_averaging_changes_what_is_kept_but_not_the_training(cafes):
+    flags = "--scst-epochs", 0, "--gan-epochs", 0, "--average"
+    off, on = (common.load_file(run_ttos(cafes, *flags, n, out=f"run{n}") / "student.pt") for n in (0, 1))
+    assert [point["loss"] for point in off["curve"][1:]] == [point["loss"] for point in on["curve"][1:]]
+    assert [point["dp"] for point in off["curve"][1:]] != [point["dp"] for point in on["curve"][1:]]
+
+
+@pytest.mark.parametrize(
+    "decoded, last, user, expected",
+    [
+        ("", "area north", "thanks", "area north"),  # nothing is forgotten
+        ("price dear", "", "hello", ""),  # nor made up
+        ("price north", "", "in the north", "area north"),  # nor put in another column's slot
+        ("", "area north", "south , and cheap", "area south price cheap"),  # the database knows these
+        ("area moon", "area north", "on the moon", "area moon"),  # a search may fail
+        ("[gym] price dontcare", "", "any", "price dontcare"),
+        ("price cheap", "", "on a budget", "price cheap"),  # implied
+        ("", "", "a cafe", ""),  # plain, although a cafe is called "a"
+    ],
+)
+def test_grounding(decoded, last, user, expected):
+    ground = plus.Grounder(toy_domain(), plain=["a"], implied=["cheap"])
+    context = ["south", "?", "<user>", *user.split()]  # what the system said is never looked up
+    assert ground(decoded.split(), last.split(), context) == ["[cafe]", *expected.split()]
+
+
+def test_the_shots_tell_plain_words_and_implied_values():
+    turns = [
+        Turn("a cafe up north".split(), [], state={"area": "north"}),
+        Turn("on a budget , not south".split(), [], state={"area": "north", "price": "cheap"}),
+    ]
+    assert plus.exceptions([Dialog("", "cafe", turns)], toy_domain()) == {"plain": ["a"], "implied": ["cheap"]}
+
+
+def test_replay_takes_the_dialogs_most_like_the_shots():
+    texts = ["a taxi please", "book a table please", "a train please", "book a room please"]
+    shot, *dialogs = (Dialog(text, "", [Turn(text.split(), [])]) for text in ["book a room", *texts])
+    assert [dialog.id for dialog in plus.nearest(dialogs, [shot], 2)] == [texts[3], texts[1]]
+
+
+@quick
+@given(st.lists(st.sampled_from(["a", "b", "[value_x]", "[value_y]"]), max_size=8), st.integers(0, 3))
+def test_the_consensus_is_never_the_odd_one_out(reply, place):
+    replies = [["try", *reply]] * 3
+    replies.insert(place, ["no", "[value_z]", "here"])
+    assert plus.consensus(replies) != place
+
+
+def test_the_consensus_can_be_a_reply_that_was_sampled_once():
+    replies = ["call [value_phone]", "call [value_phone] at [value_address]", "at [value_address]"]
+    assert plus.consensus([reply.split() for reply in replies]) == 1
+
+
+def test_a_sampling_bot_repeats_itself_and_leaves_the_callers_random_numbers_alone(dast_run):
+    bot, said = dast.Bot(dast_run), set()
+    for seed in range(3):
+        before = torch.manual_seed(seed).get_state()
+        bot.reset(), bot.reply("Tea in the north?"), said.add(bot.explain())
+        assert torch.equal(torch.get_rng_state(), before)
+    assert len(said) == 1 and bot.student.settings.candidates and "area north" in bot.explain()
+
+
 # ==================================================================================================== scripts and docs
 
 
@@ -1980,7 +2121,7 @@ def test_every_name_flag_and_link_in_the_docs_exists(page):
     flags = {common.flag_name(name).replace("_", "-") for s in (ttos, dast) for name in vars(s.Settings())}
     flags |= {*re.findall(r'add_argument\("--([\w-]+)', source), "help", "nproc-per-node"}
     assert set(re.findall(r"(?<![\w!-])--([a-z][\w-]*)", text)) <= flags
-    for module, name in re.findall(r"\b(data|metrics|common|ttos|dast)\.(?!py|md|pt)(\w+)", text):
+    for module, name in re.findall(r"\b(data|metrics|common|plus|ttos|dast)\.(?!py|md|pt)(\w+)", text):
         assert hasattr(sys.modules[module], name), f"{module}.{name}"
     for name in re.findall(r"`([A-Z][A-Za-z]+\.[a-z_]+|[a-z]+(?:_[a-z]+)+)`", text):
         assert all(part in source for part in name.split(".")), name

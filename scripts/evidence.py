@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import common
 import data
@@ -48,6 +50,14 @@ def gate_shares(folder: Path, dialog: Dialog, t: int, reply: Tokens) -> list[lis
     ]
 
 
+def fullness(triples: Iterable[tuple[Tokens, Tokens, Collection[str]]]) -> dict[str, float]:
+    """From (reply, gold reply, values): how many words and values the replies hold, as multiples of the gold ones'."""
+    ours, gold, our_values, gold_values = np.sum(
+        [[*map(len, pair), *(sum(w in values for w in text) for text in pair)] for *pair, values in triples], 0
+    ).tolist()
+    return {"words": round(ours / gold, 3), "values": round(our_values / max(gold_values, 1), 3)}
+
+
 def of_ttos(folder: Path, corpus: Corpus, systems: Iterable[str]) -> dict[str, Any]:
     test, saved, replies = corpus.splits["test"], common.load_file(folder / "replies.pt"), {}
     for system in systems:
@@ -56,6 +66,10 @@ def of_ttos(folder: Path, corpus: Corpus, systems: Iterable[str]) -> dict[str, A
     evidence: dict[str, Any] = {
         "by_dialog": {s: [dialog_counts(*pair, corpus.entities) for pair in zip(r, test)] for s, r in replies.items()},
         "bleu_by_turn": {system: bleu_by_turn(some, test) for system, some in replies.items()},
+        "fullness": fullness(
+            (reply, turn.reply, metrics.named_entities(reply + turn.reply, turn, corpus.entities))
+            for reply, turn in zip(saved["ttos"], (turn for dialog in test for turn in dialog.turns))
+        ),
     }
     for i in [i for i, dialog in enumerate(test) if set(dialog.turns[0].user) >= CASE_STUDY][:1]:
         evidence["case_study"] = [
@@ -79,7 +93,7 @@ def domain_words(sources: Sequence[Domain], target: Domain) -> set[str]:
 
 def of_dast(folder: Path, sources: Sequence[Domain], target: Domain, runs: int) -> dict[str, Any]:
     """A draw's `by_dialog` has a character a dialog: - for a shot, else 0, 1 for Inform alone, or 2 for Success."""
-    by_dialog, weights, typical = [], [], domain_words(sources, target)
+    by_dialog, weights, replies, typical = [], [], [], domain_words(sources, target)
     for run in (common.load_file(folder / f"run_{number + 1}.pt") for number in range(runs)):
         said = run["predictions"]
         marks = (
@@ -87,13 +101,20 @@ def of_dast(folder: Path, sources: Sequence[Domain], target: Domain, runs: int) 
             for d in target.dialogs
         )
         by_dialog.append("".join(map(str, marks)))
+        replies += [
+            (p["response"].split(), t.reply) for d in target.dialogs for p, t in zip(said.get(d.id, []), d.turns)
+        ]
         kinds: dict[str, list[float]] = {"domain words": [], "placeholders": [], "others": []}
         for word, weight in (pair for reply in run["weights"] for pair in reply):
             kinds["placeholders" if data.placeholders(word) else "domain words" if word in typical else "others"] += [
                 weight
             ]
         weights.append({kind: [round(sum(some), 2), len(some)] for kind, some in kinds.items()})
-    return {"by_dialog": by_dialog, "weights": weights}  # a draw's weights: their sum and number, by kind of token
+    return {
+        "by_dialog": by_dialog,
+        "weights": weights,  # for each draw: their sum and number, by kind of token
+        "fullness": fullness((r, gold, {w for w in r + gold if w.startswith("[value_")}) for r, gold in replies),
+    }
 
 
 def gather(folder: Path, results: dict[str, Any]) -> dict[str, Any]:
@@ -102,4 +123,5 @@ def gather(folder: Path, results: dict[str, Any]) -> dict[str, Any]:
         *sources, target = data.load_domains([*config["sources"], config["target"]])
         return of_dast(folder, sources, target, config["runs"])
     ablation = any(config[name] != getattr(ttos.Settings, name) for name in ("teachers", "distill", "alpha"))
+    ablation |= not config["gan_epochs"]
     return of_ttos(folder, data.load_corpus(config["dataset"]), ["ttos"] if ablation else results["scores"])

@@ -6,7 +6,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+import dast
 import data
+import ttos
 
 ROOT = Path(__file__).resolve().parent.parent
 RECORD = ROOT / "docs" / "results.jsonl"
@@ -20,6 +22,7 @@ AUTHORS_WEIGHTS = " --weights author"
 METHODS = ("maml", "dast")
 TRANSFER_TARGETS = ("hotel", "restaurant", "attraction")
 VARIANT_TARGETS = ("restaurant", "hotel")
+PLUS, DEV_TARGETS, IDEA_DRAWS = " --recipe plus", ("restaurant", "train"), 3
 TABLE_4_SHOTS = (20, 100, 200, 400)
 TABLE_4_MOST = {"attraction": 100, "restaurant": 1261, "train": 295, "hotel": 586}  # 50 dialogs stay for the test
 
@@ -39,6 +42,15 @@ def table_4_job(target: str, method: str, shots: int) -> str:
     """From 100 shots on, ten passes are already more steps than nine shots get in thirty."""
     passes = " --adapt-epochs 10" * (shots >= 100)
     return dast_job(target, method, f" --shots {min(shots, TABLE_4_MOST[target])} --runs 3{passes}")
+
+
+def ttos_idea_job(seed: int, idea: str = "") -> str:
+    """S# alone, by `--recipe plus` less one idea."""
+    return ttos_job("camrest", seed, f"{PLUS} --scst-epochs 0 --gan-epochs 0" + f" --{idea} 0" * bool(idea))
+
+
+def dast_idea_job(target: str, idea: str) -> str:
+    return dast_job(target, "dast", f"{PLUS} --runs {IDEA_DRAWS} --{idea} 0")
 
 
 MULTIWOZ_GROUPS = [
@@ -62,6 +74,15 @@ JOBS: dict[str, list[list[str]]] = {  # table -> groups of commands; a group's f
         [dast_job(target, method), *(table_4_job(target, method, shots) for shots in TABLE_4_SHOTS)]
         for target in TABLE_4_MOST
         for method in METHODS
+    ],
+    "plus": [
+        *([ttos_job(dataset, seed, PLUS)] for dataset, seeds in SEEDS.items() for seed in seeds),
+        *([dast_job(target, "dast", flags) for flags in ("", PLUS)] for target in data.MULTIWOZ),
+        [dast_job("hotel", "dast", flags, order=2) for flags in ("", PLUS)],
+    ],
+    "plus-ideas": [
+        *([ttos_idea_job(seed, idea)] for seed in SEEDS["camrest"] for idea in ttos.PLUS),
+        *([dast_job(target, "dast"), *(dast_idea_job(target, idea) for idea in dast.PLUS)] for target in DEV_TARGETS),
     ],
     "demo": [  # seconds, to try the machinery
         [ttos_job("demo", 0, " --max-steps 3" + flags) for flags in ("", KD)],

@@ -28,7 +28,7 @@ ABLATIONS = {  # TTOS's Table 5: a row's flags, and the paper's CamRest and In-C
     "control: S# with the same extra steps": (record.CONTROL, "", ""),
     "the authors' weight and rate": (record.AUTHORS_GAN, "", ""),
 }
-MULTIWOZ_MEANS = {"maml": (54.1, 35.5, 7.6), "dast": (58.0, 40.3, 8.2)}  # DAST's Table 1
+MULTIWOZ_MEANS = {"maml": (54.1, 35.5, 7.6, 31.9, 39.5), "dast": (58.0, 40.3, 8.2, 37.2, 41.2)}  # DAST's Tables 1, 2
 TABLE_4 = {  # DAST's: Inform / Success / BLEU of SOLOIST, MAML and DAST
     20: ("58.4 / 35.3 / 10.58", "62.09 / 38.36 / 9.96", "62.7 / 38.68 / 9.49"),
     100: ("69.3 / 52.3 / 11.8", "72.31 / 52.91 / 10.87", "74.52 / 54.45 / 11.08"),
@@ -36,6 +36,7 @@ TABLE_4 = {  # DAST's: Inform / Success / BLEU of SOLOIST, MAML and DAST
     400: ("74 / 60.1 / 15.24", "76.73 / 60.61 / 11.99", "77.95 / 60.87 / 11.97"),
 }
 TTOS_SCORES, DAST_SCORES, F1S = ("bleu", "f1_word"), dast.PAPER_COLUMNS[:3], dast.PAPER_COLUMNS[3:]
+STRICT, RECIPES = ("inform_strict", "success_strict"), ("", record.PLUS)
 
 
 def cell(samples: Sequence[Scores], names: Sequence[str]) -> str:
@@ -132,12 +133,19 @@ def mean_draws(results: Results, commands: Iterable[str]) -> list[Scores]:
     return [{name: statistics.fmean(scores[name] for scores in draw) for name in draw[0]} for draw in draws]
 
 
-def multiwoz_means(results: Results, method: str) -> list[Scores]:
-    """As in the paper, Inform is averaged over the four domains that have a database to search."""
+def multiwoz_means(results: Results, method: str, flags: str = "") -> list[Scores]:
+    """As in the paper, Inform and Slot F1 are averaged over the four domains that have a database to search."""
     seven, four = (
-        mean_draws(results, [dast_job(t, method) for t in some]) for some in (data.MULTIWOZ, data.MULTIWOZ[:4])
+        mean_draws(results, [dast_job(t, method, flags) for t in some]) for some in (data.MULTIWOZ, data.MULTIWOZ[:4])
     )
-    return [draw | {"inform": of_four["inform"]} for draw, of_four in zip(seven, four)]
+    return [
+        draw | {name: of_four[name] for name in ("inform", "inform_strict", "slot_f1")}
+        for draw, of_four in zip(seven, four)
+    ]
+
+
+def beside_the_paper(paper: Sequence[float | None], draws: Sequence[Scores]) -> list[str]:
+    return [quoted(paper[:3]), cell(draws, DAST_SCORES), cell(draws, STRICT), quoted(paper[3:]), cell(draws, F1S)]
 
 
 def dast_table(table: str, results: Results) -> str:
@@ -148,18 +156,15 @@ def dast_table(table: str, results: Results) -> str:
             flags, draws = " ".join(command.split()[4:]), draws_of(results, command)
             method = next((name for name in ("maml", "transfer") if name in flags), "dast")
             paper = dast.PAPER[target].get(method, ()) if table == "dast-1" and "author" not in flags else ()
-            label = [target + " (dev)" * (target in ("restaurant", "train")), f"`{flags}`" if flags else "none"]
-            ours = [cell(draws, names) for names in (DAST_SCORES, ("inform_strict", "success_strict"), F1S)]
-            rows.append([*label, quoted(paper[:3]), *ours[:2], quoted(paper[3:]), ours[2]])
+            label = [target + " (dev)" * (target in record.DEV_TARGETS), f"`{flags}`" if flags else "none"]
+            rows.append([*label, *beside_the_paper(paper, draws)])
     for method in METHODS:
         if table == "dast-1":
-            paper, draws = MULTIWOZ_MEANS[method], multiwoz_means(results, method)
-            rows.append(["**mean**", f"{method}, order 1", quoted(paper), cell(draws, DAST_SCORES), "", "", ""])
+            label, paper, draws = f"{method}, order 1", MULTIWOZ_MEANS[method], multiwoz_means(results, method)
         else:
-            paper = dast.PAPER[data.SGD_TARGETS[0]][method]
+            label, paper = method, dast.PAPER[data.SGD_TARGETS[0]][method]
             draws = mean_draws(results, [dast_job(target, method) for target in data.SGD_TARGETS])
-            ours = [cell(draws, names) for names in (DAST_SCORES, ("inform_strict", "success_strict"), F1S)]
-            rows.append(["**mean**", method, quoted(paper[:3]), *ours[:2], quoted(paper[3:]), ours[2]])
+        rows.append(["**mean**", label, *beside_the_paper(paper, draws)])
     header = ["paper: Inform / Success / BLEU", "ours", "ours, strict", "paper: Slot F1 / Act F1", "ours"]
     return markdown(["target", "flags", *header], rows)
 
@@ -183,24 +188,87 @@ def dast_verdicts_table(results: Results) -> str:
     return markdown(["claim", "on", "targets", "verdict"], rows)
 
 
+# --------------------------------------------------------------------------------------------------- --recipe plus
+
+
+def fullness(results: Results, commands: Iterable[str]) -> str:
+    ratios = [results[command]["evidence"]["fullness"] for command in commands if command in results]
+    return " / ".join(f"{statistics.fmean(r[kind] for r in ratios):.2f}" for kind in ("words", "values") if ratios)
+
+
+def ttos_plus_table(results: Results) -> str:
+    rows = []
+    for dataset, name in CORPORA.items():
+        for system in "student", "ttos":
+            ours = [cell(seeds_of(results, dataset, system, flags), [*TTOS_SCORES, "f1_micro"]) for flags in RECIPES]
+            commands = [ttos_job(dataset, seed, record.PLUS) for seed in SEEDS[dataset] if system == "ttos"]
+            rows.append([name, f"`{system}`", *ours, fullness(results, commands)])
+    return markdown(["", "", "`paper`: `bleu` / `f1_word` / `f1_micro`", "`plus`", "words / entities"], rows)
+
+
+def dast_plus_table(results: Results) -> str:
+    def row(label: str, paper: list[Scores], plus: list[Scores], commands: list[str]) -> list[str]:
+        pairs = [cell(draws, [name]) for name in ("success_strict", "slot_f1") for draws in (paper, plus)]
+        return [
+            label,
+            cell(plus, DAST_SCORES),
+            " → ".join(pairs[:2]),
+            " → ".join(pairs[2:]),
+            fullness(results, commands),
+        ]
+
+    rows = []
+    for target, order in ("hotel", 2), *((target, 1) for target in data.MULTIWOZ):
+        paper, plus = (dast_job(target, "dast", flags, order) for flags in RECIPES)
+        label = f"{target}{' (dev)' * (target in record.DEV_TARGETS)}, order {order}"
+        rows.append(row(label, draws_of(results, paper), draws_of(results, plus), [plus]))
+    before, after = (multiwoz_means(results, "dast", flags) for flags in RECIPES)
+    rows.append(row("**mean**, order 1", before, after, [dast_job(t, "dast", record.PLUS) for t in data.MULTIWOZ]))
+    header = ["`plus`: Inform / Success / BLEU", "strict Success: `paper` → `plus`", "Slot F1", "words / placeholders"]
+    return markdown(["target", *header], rows)
+
+
+def ttos_ideas_table(results: Results) -> str:
+    seeds = SEEDS["camrest"]
+    jobs = {"`plus`": [ttos_job("camrest", seed, record.PLUS) for seed in seeds]}
+    jobs |= {f"`--{idea} 0`": [record.ttos_idea_job(seed, idea) for seed in seeds] for idea in ttos.PLUS}
+    jobs |= {"`paper`": [ttos_job("camrest", seed) for seed in seeds]}
+    rows = []
+    for label, commands in jobs.items():
+        stages = [results[command]["stages"]["student"] for command in commands if command in results]
+        best = [stage["curve"][stage["best_epoch"]] for stage in stages]
+        rows.append([label, *(cell(best, [name]) for name in (*TTOS_SCORES, "f1_micro", "score")), str(len(best))])
+    return markdown(
+        ["S# on CamRest's dev set", "`bleu`", "`f1_word`", "`f1_micro`", "`bleu` + `f1_micro`", "seeds"], rows
+    )
+
+
+def dast_ideas_table(results: Results) -> str:
+    jobs = {"`plus`": [dast_job(target, "dast", record.PLUS) for target in record.DEV_TARGETS]}
+    jobs |= {f"`--{idea} 0`": [record.dast_idea_job(t, idea) for t in record.DEV_TARGETS] for idea in dast.PLUS}
+    jobs |= {"`paper`": [dast_job(target, "dast") for target in record.DEV_TARGETS]}
+    names = ("success", "success_strict", "bleu", "slot_f1")
+    rows = (
+        [label, *(cell(mean_draws(results, commands)[: record.IDEA_DRAWS], [name]) for name in names)]
+        for label, commands in jobs.items()
+    )
+    return markdown(["restaurant and train", "Success", "strict Success", "BLEU", "Slot F1"], rows)
+
+
 # ------------------------------------------------------------------------------------------------------- the pages
 
 
 def headline_table(results: Results) -> str:
     rows = []
     for dataset, name in CORPORA.items():
-        for system, label in ("student", "S# (no teachers)"), ("ttos", "TTOS"):
-            ours = cell(seeds_of(results, dataset, system), TTOS_SCORES)
-            rows.append([f"{name}, {label}", "BLEU / entity F1", quoted(ttos.PAPER[dataset][system]), ours])
-    for method in METHODS:
-        ours = cell(draws_of(results, dast_job("hotel", method, order=2)), DAST_SCORES)
-        rows.append(
-            [f"hotel, {method.upper()}", "Inform / Success / BLEU", quoted(dast.PAPER["hotel"][method][:3]), ours]
-        )
-    for method in METHODS:
-        label, ours = f"MultiWOZ mean, {method.upper()}, order 1", cell(multiwoz_means(results, method), DAST_SCORES)
-        rows.append([label, "Inform / Success / BLEU", quoted(MULTIWOZ_MEANS[method]), ours])
-    return markdown(["", "scores", "paper", "ours"], rows)
+        ours = [cell(seeds_of(results, dataset, "ttos", flags), TTOS_SCORES) for flags in RECIPES]
+        rows.append([f"TTOS, {name}", "BLEU / entity F1", quoted(ttos.PAPER[dataset]["ttos"]), *ours])
+    scores = "Inform / Success / BLEU"
+    ours = [cell(draws_of(results, dast_job("hotel", "dast", flags, order=2)), DAST_SCORES) for flags in RECIPES]
+    rows.append(["DAST, hotel", scores, quoted(dast.PAPER["hotel"]["dast"][:3]), *ours])
+    ours = [cell(multiwoz_means(results, "dast", flags), DAST_SCORES) for flags in RECIPES]
+    rows.append(["DAST, MultiWOZ mean, order 1", scores, quoted(MULTIWOZ_MEANS["dast"][:3]), *ours])
+    return markdown(["", "scores", "paper", "`--recipe paper`", "`--recipe plus`"], rows)
 
 
 BY_DOMAIN = [f"f1_word_{domain}" for domain in ("schedule", "weather", "navigate")]
@@ -216,6 +284,10 @@ TABLES: dict[str, Callable[[Results], str]] = {
     "dast-3": partial(dast_table, "dast-3"),
     "dast-4": shots_table,
     "dast-verdicts": dast_verdicts_table,
+    "ttos-plus": ttos_plus_table,
+    "dast-plus": dast_plus_table,
+    "ttos-ideas": ttos_ideas_table,
+    "dast-ideas": dast_ideas_table,
 }
 
 

@@ -66,6 +66,7 @@ TTOS_CLAIMS = [
     ("GAN beats KD", ["BLEU", "F1"], TTOS, ("ttos", record.KD)),
     ("T_DP is needed", ["BLEU", "F1"], TTOS, ("ttos", record.WITHOUT_DP)),
     ("T_KB is needed", ["BLEU", "F1"], TTOS, ("ttos", record.WITHOUT_KB)),
+    ("Ours: `plus` beats `paper`", ["BLEU", "F1"], ("ttos", record.PLUS), TTOS),
 ]
 
 
@@ -125,5 +126,6 @@ def dast_verdicts(results: Results) -> Iterator[tuple[str, str, int, Gain | None
             for kind in ("domain words", "placeholders")
             for where, targets in (("MultiWOZ, order 1", data.MULTIWOZ), ("Schema-Guided, order 2", data.SGD_TARGETS))
         ),
+        ("Ours: `plus` beats `paper`", "MultiWOZ, order 1", versus(data.MULTIWOZ, "dast", "dast", record.PLUS)),
     ]:
         yield claim, where, len(pairs), bootstrap(pairs, ratio(0, 1))
