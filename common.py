@@ -31,7 +31,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Item, Arguments = TypeVar("Item"), ParamSpec("Arguments")
+Item = TypeVar("Item")
+Arguments = ParamSpec("Arguments")
 
 # ----------------------------------------------------------------------------------------------------------- words
 

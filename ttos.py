@@ -81,7 +81,7 @@ PRESETS: dict[str, dict[str, Any]] = {  # a dataset's own defaults; flags still 
         "gan_epochs": 1,
     },
 }
-PLUS = {"columns": 1, "mentions": 1, "focus": 1, "average": 1}
+PLUS: dict[str, Any] = {"columns": 1, "mentions": 1, "focus": 1, "average": 1}
 GAN_SETTINGS = ("teachers", "distill", "alpha", "gan_lr", "gan_epochs")  # --from may change these and keep the teachers
 SCST_SETTINGS = ("scst_lr", "scst_epochs")  # ... and these too, and keep S#
 

@@ -160,11 +160,11 @@ def dast_table(table: str, results: Results) -> str:
             rows.append([*label, *beside_the_paper(paper, draws)])
     for method in METHODS:
         if table == "dast-1":
-            label, paper, draws = f"{method}, order 1", MULTIWOZ_MEANS[method], multiwoz_means(results, method)
+            flags, paper, draws = f"{method}, order 1", MULTIWOZ_MEANS[method], multiwoz_means(results, method)
         else:
-            label, paper = method, dast.PAPER[data.SGD_TARGETS[0]][method]
+            flags, paper = method, dast.PAPER[data.SGD_TARGETS[0]][method]
             draws = mean_draws(results, [dast_job(target, method) for target in data.SGD_TARGETS])
-        rows.append(["**mean**", label, *beside_the_paper(paper, draws)])
+        rows.append(["**mean**", flags, *beside_the_paper(paper, draws)])
     header = ["paper: Inform / Success / BLEU", "ours", "ours, strict", "paper: Slot F1 / Act F1", "ours"]
     return markdown(["target", "flags", *header], rows)
 
