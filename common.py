@@ -662,7 +662,9 @@ def load_model(run: str | Path, script: str) -> dict[str, Any]:
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    names = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+    """The files, and the settings that matter now, that are not as a stored key has them. One that it lacks was off."""
+    names = sorted({*new, *(name for name in old if not name.startswith("--"))})
+    names = [name for name in names if old.get(name, 0) != new.get(name)]
     return [name.replace("_", "-") if name.startswith("--") else name for name in names]
 
 

@@ -655,7 +655,7 @@ def train_and_test(run: Run, sources: Sequence[Domain], target: Domain, settings
     common.write_json(run.folder / "predictions.json", first["predictions"])
     model = {"script": "dast.py", "config": run.config, "words": first["words"], "weights": first["student"]}
     run.save(
-        "model", model | {"rows": target.database.rows, "domain": target.saved(), "exceptions": first["exceptions"]}
+        "model", model | {"rows": target.database.rows, "domain": target.saved(), "exceptions": first.get("exceptions")}
     )
     means = {name: statistics.fmean(scores[name] for scores in runs) for name in runs[0]}
     return run.finish(

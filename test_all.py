@@ -1928,6 +1928,16 @@ def test_plus_is_the_default_on_a_folder_alone_and_flags_still_win(script, name,
     assert script.read_settings([name, corpus, "--recipe", "plus"]).out.endswith(f"{corpus}-recipe=plus")
 
 
+def test_a_run_folder_that_does_not_name_an_idea_had_it_off(run_dast, capsys):
+    flags = "--recipe paper --swaps 0 --replay 0 --candidates 0 --runs 1".split()
+    saved = read(run_dast(*flags) / "run.json")
+    del saved["key"]["--ground"]
+    common.write_json(Path("run/run.json"), saved)
+    capsys.readouterr(), run_dast(*flags)
+    assert "success_strict" in capsys.readouterr().out
+    assert "other --ground" in refusal(capsys, lambda argv: run_dast(*argv), *flags, "--ground", 1)
+
+
 @quick
 @given(st.integers(0, 10**6), st.booleans())
 def test_hints_agree_with_a_plain_reading_of_the_table(seed, triples):
