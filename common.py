@@ -390,7 +390,6 @@ def select(tensors: Any, rows: Tensor) -> Any:
     return map_leaves(lambda x: x.index_select(0, rows) if isinstance(x, Tensor) else x, tensors)
 
 
-@graphed
 @torch.no_grad()
 def decode(step: Step, state: Any, memory: Any, limit: int, sample: bool = False) -> Tensor:
     """Greedy or sampled decoding -> (B, T) tokens, with <pad> after <eos>."""
@@ -417,7 +416,6 @@ def decode(step: Step, state: Any, memory: Any, limit: int, sample: bool = False
     return tokens[:, : t + 1]
 
 
-@graphed
 @torch.no_grad()
 def beam_search(step: Step, state: Any, memory: Any, limit: int, K: int) -> Tensor:
     """Keep each sequence's K best hypotheses, by mean log-probability a token -> the best one's (B, T) tokens."""
@@ -764,7 +762,9 @@ class Progress:
             log(f"{self.label}  step {len(self.losses)}/{self.steps}  loss {self.loss():.3f}  {self.pace()}", end="")
 
     def loss(self) -> float:
-        return torch.stack(self.losses).mean().item()
+        loss = torch.stack(self.losses).mean().item()
+        self.updated = time.perf_counter()  # only now is a GPU sure to have finished the steps
+        return loss
 
     def seconds(self) -> float:
         return self.updated - self.started

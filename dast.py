@@ -259,7 +259,9 @@ class Decoder(nn.Module):
             s = self.read(previous, h, memory.match, embed)
             generated, copied = self.choices(s, memory, embed).tensor_split([len(self.word_bias)], -1)
             P = common.add_copies(generated, copied, memory.copy_words, memory.width)
-            return P.log_().div_(TEMPERATURE).exp_() if sample else P, s.squeeze(1)
+            if sample:  # --recipe plus
+                P = P.log_().div_(TEMPERATURE).exp_()  # P ** (1 / TEMPERATURE), but faster
+            return P, s.squeeze(1)
 
         return common.decode(step, h, memory, limit, sample=sample)
 
@@ -301,7 +303,8 @@ class Student(nn.Module):
         self, examples: Sequence[Example], domain: Domain, ground: plus.Grounder | None = None
     ) -> list[tuple[Tokens, Tokens, Tokens]]:
         """The Algorithm's "Student Model" -> each turn's belief, act and reply. No gold label is read."""
-        batch, vocabulary, K = collate(examples, self), self.vocabulary, self.settings.candidates or 1
+        batch, vocabulary = collate(examples, self), self.vocabulary
+        K = self.settings.candidates or 1  # replies a turn: one in the paper, so that `chosen` below is all of them
         h_C, h, memory = self.encode(batch)
 
         def write(decoder: Decoder, memory: Memory, K: int = 1) -> tuple[Tensor, list[Tokens]]:
@@ -418,7 +421,7 @@ def adapted_loss(student: Student, batch: Batch, omega: Tensor) -> Tensor:
 
 @common.graphed
 def add_gradients(student: Student, teacher: MetaTeacher | None, learners: Sequence[Optimizer], batch: Batch) -> Tensor:
-    """Add one domain's gradient of Eq. 1 to those of the domains before. Only one graph is ever in memory."""
+    """Add one domain's gradient of Eq. 1 to those of the domains before, so that only one domain fills memory."""
     omega = token_weights(teacher, student, batch)
     loss = adapted_loss(student, batch, omega)
     # The teacher maximises the regulariser too, so it pushes away from equal weights. The student never feels it.
@@ -560,7 +563,7 @@ def adapt(
     order = [i for _ in range(passes) for i in rng.sample(range(len(batches)), len(batches))]
     order = order[: settings.max_steps or None]
     optimiser, progress = common.adam(student.parameters(), settings.adapt_lr), common.Progress("adapt", len(order), 0)
-    mean = common.Average(student.parameters() if settings.average else [])
+    mean = common.Average(student.parameters() if settings.average else [])  # --recipe plus; else it does nothing
     with torch.no_grad():  # the teacher is fixed, so omega is computed once, before the Encoder_C under it moves
         omegas = {i: token_weights(teacher, student, batches[i]) for i in set(order)}
     for i in order:
@@ -601,10 +604,9 @@ def adapt_and_test(
     words = [word for word in target.schema_words() + words_of(shots + swapped) if word not in source.vocabulary.ids]
     student = source.with_words(words, data.read_vectors(settings.vectors, set(words), settings.embedding))
     examples, outcome = labelled_examples(shots, target, student.vocabulary), dict[str, Any]()
-    exceptions = plus.exceptions(shots, target) if settings.ground else {}
-    ground = plus.Grounder(target, **exceptions) if settings.ground else None
+    ground = plus.Grounder(target, plus.habits_of(shots)) if settings.ground else None
     if number == 0 and test:
-        controls = metrics.controls(test, target) | {"unadapted": predict(student, test, target, ground)}
+        controls = metrics.controls(test, target) | {"unadapted": predict(student, test, target)}
         outcome["controls"] = {system: metrics.score_dialogs(said, [target]) for system, said in controls.items()}
     outcome["weights"] = sample_weights(student, teacher, examples[:100])
     progress = adapt(student, teacher, examples, rng, extra_examples(student, examples, swapped, shots, domains))
@@ -616,7 +618,7 @@ def adapt_and_test(
     outcome["adapt"] = {"turns": progress.turns, "seconds": progress.seconds()}
     outcome |= {"predictions": predictions, "scores": metrics.score_dialogs(predictions, [target]) if test else {}}
     if number == 0:
-        outcome |= {"words": student.vocabulary.words, "student": student.state_dict(), "exceptions": exceptions}
+        outcome |= {"words": student.vocabulary.words, "student": student.state_dict(), "habits": plus.habits_of(shots)}
     run.save(name, outcome | {"key": run.key(["runs"]), "done": True})
     common.log(f"run {number + 1}/{settings.runs}  " + "  ".join(f"{k} {v:.1f}" for k, v in outcome["scores"].items()))
     return outcome
@@ -654,9 +656,7 @@ def train_and_test(run: Run, sources: Sequence[Domain], target: Domain, settings
     first, runs = outcomes[0], [outcome["scores"] for outcome in outcomes]
     common.write_json(run.folder / "predictions.json", first["predictions"])
     model = {"script": "dast.py", "config": run.config, "words": first["words"], "weights": first["student"]}
-    run.save(
-        "model", model | {"rows": target.database.rows, "domain": target.saved(), "exceptions": first.get("exceptions")}
-    )
+    run.save("model", model | {"rows": target.database.rows, "domain": target.saved(), "habits": first.get("habits")})
     means = {name: statistics.fmean(scores[name] for scores in runs) for name in runs[0]}
     return run.finish(
         speed={"meta_train": common.speed(stage)}
@@ -710,7 +710,7 @@ class Bot:
         self.domain = Domain(dialogs=[], database=database, files={}, **model["domain"])
         if missing := [column for column in self.domain.searchable if column not in database.columns]:
             raise InputError(f"{db}: the run searches by columns that this file lacks: {', '.join(missing)}")
-        self.ground = plus.Grounder(self.domain, **model["exceptions"]) if self.student.settings.ground else None
+        self.ground = plus.Grounder(self.domain, model["habits"]) if self.student.settings.ground else None
         self.reset()
 
     def reset(self) -> None:

@@ -18,6 +18,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import data
@@ -34,10 +35,19 @@ def by_word(words: Tensor, marks: Tensor, width: int, reduce: str = "amax") -> T
     return table.scatter_reduce(1, words, marks * (words != PAD), reduce, include_self=False)
 
 
+def columns_of(kb: Tensor) -> Tensor:
+    """(B, N) the word before each line's value: "phone" for a phone number."""
+    return kb[..., -2:][..., 0]
+
+
 def rows_of(kb: Tensor) -> Tensor:
-    """(B, N) the name of each line's row: its first word, or its value if the next line begins with that."""
-    first = kb.gather(2, (kb != PAD).long().argmax(2, keepdim=True)).squeeze(2)
-    return torch.where(kb[..., -1] == first.roll(-1, 1), kb[..., -1], first)
+    """(B, N) the name of each line's row, which is its first word. Rows of one name count as one.
+
+    But in In-Car's form, a row opens with a line that ends in the name, which the next line then begins with.
+    """
+    first, columns = kb.gather(2, (kb != PAD).long().argmax(2, keepdim=True)).squeeze(2), columns_of(kb)
+    opens = (columns == columns[:, :1]) & (kb[..., -1] == F.pad(first[:, 1:], (0, 1)))
+    return torch.where(opens, kb[..., -1], first)
 
 
 def mentions(kb: Tensor, context: Tensor, width: int) -> Tensor:
@@ -50,7 +60,7 @@ def mentions(kb: Tensor, context: Tensor, width: int) -> Tensor:
 
 
 class Hints(NamedTuple):
-    columns: Tensor  # (B, W) for each value of the KB, the word before it in its line: "phone" for a phone number
+    columns: Tensor  # (B, W) the column of each word that is a value of the KB
     owners: Tensor  # (B, W) the one row that a word points to, as a name or a phone number does
     rows: Tensor  # (B, N) each line's row
 
@@ -60,7 +70,7 @@ def hints(kb: Tensor, width: int) -> Hints:
     rows, values = rows_of(kb), kb[..., -1]
     words, their_rows = torch.cat([rows, values], 1), rows.repeat(1, 2)
     most, least = by_word(words, their_rows, width), by_word(words, their_rows, width, "amin")
-    return Hints(by_word(values, kb[..., -2:][..., 0], width), most * (most == least), rows)
+    return Hints(by_word(values, columns_of(kb), width), most * (most == least), rows)
 
 
 def in_focus(words: Tensor, hints: Hints, before: Tensor | None = None) -> Tensor:
@@ -77,50 +87,55 @@ def in_focus(words: Tensor, hints: Hints, before: Tensor | None = None) -> Tenso
 class Grounder:
     """--ground: hold a decoded belief to what was said and to the database, which needs no training to be right.
 
-    The shots supply the exceptions: `plain` values are mostly ordinary words, as "hotel" is when one books a hotel, and
-    `implied` ones are meant without being said, as "budget" is by "cheap".
+    `habits` are what the shots show of users: see `habits_of`.
     """
 
-    def __init__(self, domain: Domain, plain: Collection[str] = (), implied: Collection[str] = ()) -> None:
-        self.domain, self.implied = domain, {*implied, *data.YES_NO, data.DONTCARE}
+    def __init__(self, domain: Domain, habits: dict[str, Tokens]) -> None:
+        self.domain, self.plain = domain, set(habits["plain"])
+        self.implied = {*habits["implied"], *data.YES_NO, data.DONTCARE}
         self.columns: dict[str, Tokens] = {}  # value -> the columns that hold it. A number or a yes could mean anything
-        for slot in domain.searchable:
+        for slot in (slot for slot in domain.searchable if slot in habits["slots"]):
             for value in domain.database.index[slot]:
                 if re.search(r"[^\W\d]", value) and value not in (*data.YES_NO, data.DONTCARE):
                     self.columns.setdefault(value, []).append(slot)
-        self.plain, self.phrases = set(plain), data.Phrases({value: value for value in self.columns})
-
-    def looked_up(self, user: Tokens) -> State:
-        """The values in a user's turn that only one column holds."""
-        found = (value for value in self.phrases.replace(user) if value not in self.plain)
-        return {self.columns[value][0]: value for value in found if len(self.columns.get(value, ())) == 1}
+        self.phrases = data.Phrases({value: value for value in self.columns})
 
     def __call__(self, belief: Tokens, last_belief: Tokens, context: Tokens) -> Tokens:
-        decoded = {
+        domain, last = self.domain, self.domain.state_of(last_belief)
+        heard = {
             slot: value
-            for slot, value in self.domain.state_of(belief).items()
+            for slot, value in domain.state_of(belief).items()
             if is_said(value, context) or value in self.implied
-            if slot not in self.domain.searchable or slot in self.columns.get(value, [slot])  # not another column's
+            if slot not in domain.searchable or slot in self.columns.get(value, [slot])  # and is not another column's
         }
-        user = context[context.index("<user>") + 1 :]
-        return data.belief_span(self.domain.name, self.domain.state_of(last_belief) | decoded | self.looked_up(user))
+        user = self.phrases.replace(context[context.index("<user>") + 1 :])
+        found = [value for value in user if len(self.columns.get(value, ())) == 1 and value not in self.plain]
+        # In "coffee, not tea", the decoder chooses.
+        heard |= {self.columns[value][0]: value for value in found if heard.get(self.columns[value][0]) not in found}
+        state = last | heard
+        for name in domain.offers[:1]:  # an entity named earlier gives way to a request that it does not fit
+            if name in last and state != last and state[name] == last[name] and not domain.find(state, strict=True):
+                del state[name]
+        return data.belief_span(domain.name, state)
 
 
 def is_said(value: str, words: Tokens) -> bool:
-    """An ending may follow: "moderately" says "moderate"."""
-    return f" {value}" in " " + " ".join(words)
+    """A long value may take an ending: "moderately" says "moderate", but "20:15" does not say "2"."""
+    return f" {value}{' ' * (len(value) < 4)}" in f" {' '.join(words)} "
 
 
-def exceptions(shots: Sequence[Dialog], domain: Domain) -> dict[str, Tokens]:
-    """The `plain` and `implied` values of a Grounder."""
-    grounder, votes, implied = Grounder(domain), Counter[str](), set[str]()
+def habits_of(shots: Sequence[Dialog]) -> dict[str, Tokens]:
+    """The `slots` that users fill. `plain` words, which they say without asking for them, as "good" in "good morning".
+    `implied` values, which they ask for without saying them, as "budget" by "cheap"."""
+    slots, votes, implied = set[str](), Counter[str](), set[str]()
     for dialog in shots:
         for last, turn in zip([State(), *(turn.state for turn in dialog.turns)], dialog.turns):
-            for slot, value in grounder.looked_up(turn.user).items():
-                votes[value] += 1 if turn.state.get(slot) == value else -1
+            asked = " ".join(turn.state.values()).split()
+            votes.update({word: 1 if word in asked else -1 for word in turn.user})
             implied |= {value for _, value in turn.state.items() - last.items() if not is_said(value, turn.user)}
-    # One slip of a label must not switch a value off.
-    return {"plain": sorted(value for value, vote in votes.items() if vote < -1), "implied": sorted(implied)}
+            slots |= turn.state.keys()
+    plain = [word for word, vote in votes.items() if vote < -1]  # one slip of a label must not switch a value off
+    return {"slots": sorted(slots), "plain": sorted(plain), "implied": sorted(implied)}
 
 
 def nearest(dialogs: Sequence[Dialog], shots: Sequence[Dialog], count: int) -> list[Dialog]:

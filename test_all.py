@@ -1626,7 +1626,7 @@ def ttos_training(device, steps=10, **changes):
             ttos.adversarial_step(student, teachers, discriminators, *optimisers, batch).item(),
             ttos.kd_step(student, teachers, optimisers[0], batch).item(),
         ]
-        greedy = common.decode(student.decode, *student.encode(batch), 8)
+        greedy = common.graphed(common.decode)(student.decode, *student.encode(batch), 8)
         replies = ttos.respond(student, examples) + ttos.to_words(greedy, examples, WORDS)
         seen += [zlib.crc32(repr(replies).encode()) % 1000]
     return [*seen, *student.parameters(), *discriminators.parameters()]
@@ -1675,7 +1675,7 @@ def test_a_graph_draws_new_random_numbers_and_obeys_the_seed():
 
     def sample(seed):
         torch.manual_seed(seed)
-        return [common.decode(net.decode, state, memory, 8, sample=True).tolist() for _ in range(3)]
+        return [common.graphed(common.decode)(net.decode, state, memory, 8, sample=True).tolist() for _ in range(3)]
 
     sample(0)
     assert sample(1) == sample(1) != sample(2) and len(set(map(repr, sample(1)))) == 3
@@ -1943,7 +1943,7 @@ def test_a_run_folder_that_does_not_name_an_idea_had_it_off(run_dast, capsys):
 def test_hints_agree_with_a_plain_reading_of_the_table(seed, triples):
     rng = random.Random(seed)
     rows = [
-        {"name": f"n{i}", "area": f"a{rng.randrange(2)}", "food": f"f{rng.randrange(3)}", "phone": f"p{i}"}
+        {"name": f"n{i}", "area": f"a{rng.randrange(2)}", "phone": f"p{i}", "twin": f"a{rng.randrange(2)}"}
         for i in range(rng.randint(1, 4))
     ]
     said = rng.choices([*(cell for row in rows for cell in row.values()), "hi", "phone"], k=rng.randint(1, 6))
@@ -1956,14 +1956,15 @@ def test_hints_agree_with_a_plain_reading_of_the_table(seed, triples):
         return WORDS.decode(ids.tolist(), example.unknown)
 
     assert words(hints.rows[0, : len(lines)]) == [row["name"] for row in rows for _ in row]
-    columns, expected, focus = {cell: column for row in rows for column, cell in row.items()}, [], "<pad>"
+    expected, focus = [], "<pad>"
     for word in ["<user>", *said]:
         holders = [row["name"] for row in rows if word in row.values()]
         expected.append(focus := holders[0] if len(holders) == 1 else focus)
     context = batch.context[:, : 1 + len(said)]
     assert words(plus.in_focus(context, hints)[0]) == expected
-    assert words(hints.columns.gather(1, context)[0, 1:]) == [columns.get(word, "<pad>") for word in said]
-    counts = [len(set(row.values()) & set(said)) for row in rows for _ in row]
+    for word, column in zip(said, words(hints.columns.gather(1, context)[0, 1:]), strict=True):
+        assert column in ([c for row in rows for c in row if row[c] == word] or ["<pad>"])
+    counts = [sum(cell in said for cell in row.values()) for row in rows for _ in row]
     assert plus.mentions(batch.kb, batch.context, batch.width)[0, : len(lines)].tolist() == [
         [line[-1] in said, sum(word in said for word in line[:-1]), 0 < count == max(counts)]
         for line, count in zip(lines, counts)
@@ -2019,20 +2020,26 @@ def test_averaging_changes_what_is_kept_but_not_the_training(cafes):
         ("[gym] price dontcare", "", "any", "price dontcare"),
         ("price cheap", "", "on a budget", "price cheap"),  # implied
         ("", "", "a cafe", ""),  # plain, although a cafe is called "a"
+        ("area north", "", "north , not south", "area north"),
+        ("", "name b", "and its phone ?", "name b"),
+        ("", "name b", "in the south then", "area south"),  # b is in the north
+        ("area 2", "", "at 20:15", ""),
     ],
 )
 def test_grounding(decoded, last, user, expected):
-    ground = plus.Grounder(toy_domain(), plain=["a"], implied=["cheap"])
+    ground = plus.Grounder(toy_domain(), {"slots": ["name", "area", "price"], "plain": ["a"], "implied": ["cheap"]})
     context = ["south", "?", "<user>", *user.split()]  # what the system said is never looked up
     assert ground(decoded.split(), last.split(), context) == ["[cafe]", *expected.split()]
 
 
-def test_the_shots_tell_plain_words_and_implied_values():
+def test_the_shots_tell_slots_plain_words_and_implied_values():
     turns = [
         Turn("a cafe up north".split(), [], state={"area": "north"}),
         Turn("on a budget , not south".split(), [], state={"area": "north", "price": "cheap"}),
     ]
-    assert plus.exceptions([Dialog("", "cafe", turns)], toy_domain()) == {"plain": ["a"], "implied": ["cheap"]}
+    habits = plus.habits_of([Dialog("", "cafe", turns)])
+    assert habits == {"slots": ["area", "price"], "plain": ["a"], "implied": ["cheap"]}
+    assert plus.Grounder(toy_domain(), habits)([], [], ["<user>", "plan", "b"]) == ["[cafe]"]  # nobody asks by name
 
 
 def test_replay_takes_the_dialogs_most_like_the_shots():

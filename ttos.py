@@ -148,11 +148,11 @@ def lengths(example: Example) -> tuple[float, ...]:
 
 def collate(examples: Sequence[Example], network: Network) -> Batch:
     device = network.embed.weight.device
-    lines = common.room(max(1, *(len(e.kb) for e in examples)), device, 256)
+    lines = common.room(max(1, *(len(e.kb) for e in examples)), device, least=256)  # on a GPU, lines cost little
     kb = [line[::-1] for e in examples for line in e.kb + [[]] * (lines - len(e.kb))]
     return Batch(
         common.pad([e.context for e in examples], device),
-        common.pad(kb, device, 8).flip(1).unflatten(0, (len(examples), lines)),
+        common.pad(kb, device, least=8).flip(1).unflatten(0, (len(examples), lines)),
         common.pad([e.reply for e in examples], device),
         common.width(network.vocabulary, (e.unknown for e in examples), device),
     )
@@ -254,16 +254,16 @@ class Network(nn.Module):
         self.words = nn.Linear(H, len(vocabulary))
         self.gates = nn.Linear(H, 2)
         self.dropout = nn.Dropout(settings.dropout)
-        if settings.mentions:
+        if settings.mentions:  # --recipe plus, as are all `hints` and rows in focus below
             self.mention_vectors = nn.Linear(3, E, bias=False)
         if settings.focus:
             self.focus_gate = nn.Linear(2 * H, 1)
         initialise(self, settings.init_std)
 
     def vectors(self, words: Tensor, hints: plus.Hints | None) -> Tensor:
-        """(B, T) -> (B, T, E). Here and below, a reader of the paper can skip every `if`: they are --recipe plus."""
+        """(B, T) -> (B, T, E)."""
         vectors = self.embed(words)
-        if hints and self.settings.columns:
+        if hints and self.settings.columns:  # --recipe plus
             vectors = vectors + self.embed(hints.columns.gather(1, words))
         return self.dropout(vectors)
 
@@ -275,7 +275,7 @@ class Network(nn.Module):
         rows = self.embed.rows(batch.kb).flatten(0, 1)
         kb = F.embedding_bag(rows, self.embed.weight, mode="sum", padding_idx=common.SPARE + PAD)
         kb = kb.unflatten(0, batch.kb.shape[:2])  # (B, N, E)
-        if self.settings.mentions:
+        if self.settings.mentions:  # --recipe plus
             kb = kb + self.mention_vectors(plus.mentions(batch.kb, batch.context, batch.width).to(kb))
         row = plus.in_focus(batch.context, hints)[:, -1:] if hints else None
         memory = Memory(values, batch.context, embedded, kb, batch.kb[..., -1], batch.width, hints)
@@ -288,7 +288,7 @@ class Network(nn.Module):
         decoder = self.dropout(torch.cat([s, readings], -1))  # (B, T, 2H)
         question = P_d @ memory.embedded  # (B, T, E) Paper silent: the KB is asked about the words just attended to
         bonus = row = None
-        if memory.hints and self.settings.focus:
+        if memory.hints and self.settings.focus:  # --recipe plus
             rows = plus.in_focus(previous, memory.hints, state.row)  # (B, T)
             bonus, row = self.focus_gate(decoder) * (rows.unsqueeze(2) == memory.hints.rows.unsqueeze(1)), rows[:, -1:]
         u, P_k = self.kb_memory(decoder, question, memory.kb, memory.kb_values != PAD, bonus)
@@ -339,7 +339,7 @@ def respond(network: Network, examples: Sequence[Example]) -> list[Tokens]:
 
     def search(some: list[Example]) -> list[Tokens]:
         state, memory = network.encode(collate(some, network))
-        tokens = common.beam_search(network.decode, state, memory, settings.max_reply, settings.beam)
+        tokens = common.graphed(common.beam_search)(network.decode, state, memory, settings.max_reply, settings.beam)
         return to_words(tokens, some, network.vocabulary)
 
     # Every word reads the whole KB, once a hop and a beam, so here it is the KB's padding that costs most.
@@ -376,8 +376,8 @@ def scst_step(teacher: Network, optimiser: Optimizer, examples: Sequence[Example
     # the very distribution that was sampled.
     teacher.eval()
     state, memory = teacher.encode(collate(examples, teacher))
-    sample = common.decode(teacher.decode, state, memory, teacher.settings.max_reply, sample=True)  # y^s, no gradient
-    greedy = common.decode(teacher.decode, state, memory, teacher.settings.max_reply)  # y^, no gradient
+    decode = partial(common.graphed(common.decode), teacher.decode, state, memory, teacher.settings.max_reply)
+    sample, greedy = decode(sample=True), decode(sample=False)  # y^s and y^, without gradients
 
     def score(tokens: Tensor) -> Tensor:
         replies = to_words(tokens, examples, teacher.vocabulary)
