@@ -22,7 +22,7 @@ AUTHORS_WEIGHTS = " --weights author"
 METHODS = ("maml", "dast")
 TRANSFER_TARGETS = ("hotel", "restaurant", "attraction")
 VARIANT_TARGETS = ("restaurant", "hotel")
-PLUS, DEV_TARGETS, IDEA_DRAWS = " --recipe plus", ("restaurant", "train"), 3
+PLUS, DEV_TARGETS, IDEA_DRAWS = " --recipe plus", ("restaurant", "train"), 2
 TABLE_4_SHOTS = (20, 100, 200, 400)
 TABLE_4_MOST = {"attraction": 100, "restaurant": 1261, "train": 295, "hotel": 586}  # 50 dialogs stay for the test
 
