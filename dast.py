@@ -76,12 +76,13 @@ class Settings(common.RunSettings):
     replay: int = flag(0, "... and on this many source dialogs, those most like the shots")
     average: int = flag(0, "keep the adaptation's mean weights", most=1)
     candidates: int = flag(0, "sample this many acts and replies, and give the one that they agree on most", most=64)
+    answer: int = flag(0, "among those, prefer one that gives the slots that the user names", most=1)
 
 
 PRESETS: dict[str, dict[str, Any]] = {  # a target's own defaults; flags still win
     "demo": {"vectors": "none", "embedding": 32, "hidden": 40, "epochs": 3, "runs": 3, "lr": 0.01},
 }
-PLUS: dict[str, Any] = {"ground": 1, "swaps": 40, "replay": 200, "average": 1, "candidates": 8}
+PLUS: dict[str, Any] = {"ground": 1, "swaps": 40, "replay": 200, "average": 1, "candidates": 8, "answer": 1}
 TEMPERATURE = 0.8  # of --candidates. On dev, 1 gave more Success and less BLEU, and 0.67 the reverse
 # --from may change these, and keep the meta-training:
 ADAPTATION_SETTINGS = ("target", "shots", "runs", "adapt_lr", "adapt_epochs", "max_span", "recipe", *PLUS)
@@ -304,7 +305,6 @@ class Student(nn.Module):
     ) -> list[tuple[Tokens, Tokens, Tokens]]:
         """The Algorithm's "Student Model" -> each turn's belief, act and reply. No gold label is read."""
         batch, vocabulary = collate(examples, self), self.vocabulary
-        K = self.settings.candidates or 1  # replies a turn: one in the paper, so that `chosen` below is all of them
         h_C, h, memory = self.encode(batch)
 
         def write(decoder: Decoder, memory: Memory, K: int = 1) -> tuple[Tensor, list[Tokens]]:
@@ -319,15 +319,18 @@ class Student(nn.Module):
         B_t = self.decoder_B.follow(span, h, memory, self.embed)
         states = [domain.parse_belief(belief).get(domain.name, {}) for belief in beliefs]
         m_t = h.new_tensor([domain.match_vector(state) for state in states])  # m_t = SearchDatabase(B_t)
-        if K > 1:  # --recipe plus: each turn K times
+        if (K := self.settings.candidates or 1) > 1:  # --recipe plus: from here on, each turn K times
             turns = torch.arange(len(h) * K, device=h.device) // K
             h, h_C, B_t, m_t = common.select((h, h_C, B_t, m_t), turns)
         memory = self.decoder_A.remember(m_t, (B_t, h_C), batch.width)
         span, acts = write(self.decoder_A, memory, K)
         A_t = self.decoder_A.follow(span, h, memory, self.embed)
         _, replies = write(self.decoder_R, self.decoder_R.remember(m_t, (B_t, A_t, h_C), batch.width), K)
-        chosen = [i + plus.consensus(replies[i : i + K]) if K > 1 else i for i in range(0, len(replies), K)]
-        return [(belief, acts[i], replies[i]) for belief, i in zip(beliefs, chosen)]
+        if K > 1:  # --recipe plus: back to one a turn
+            users = (plus.users_part(vocabulary.decode(e.context, e.unknown)) * self.settings.answer for e in examples)
+            chosen = [i * K + plus.consensus(replies[i * K : i * K + K], user) for i, user in enumerate(users)]
+            acts, replies = [acts[i] for i in chosen], [replies[i] for i in chosen]
+        return list(zip(beliefs, acts, replies))
 
     def with_words(self, words: Iterable[str], vectors: dict[str, list[float]]) -> Student:
         """A copy that knows `words` too. Their rows come after the old ones, and start from `vectors`."""

@@ -1,7 +1,7 @@
 """The ideas of `--recipe plus`, which neither paper has. Each is one setting; docs/results.md says what it is worth.
 
     ttos.py   --columns  hints       --mentions  mentions    --focus       hints, in_focus
-    dast.py   --ground   Grounder    --replay    nearest     --candidates  consensus
+    dast.py   --ground   Grounder    --replay    nearest     --candidates, --answer  consensus
 
 Elsewhere: --average is common.Average, and --swaps is data.swap_values.
 """
@@ -108,7 +108,7 @@ class Grounder:
             if is_said(value, context) or value in self.implied
             if slot not in domain.searchable or slot in self.columns.get(value, [slot])  # and is not another column's
         }
-        user = self.phrases.replace(context[context.index("<user>") + 1 :])
+        user = self.phrases.replace(users_part(context))
         found = [value for value in user if len(self.columns.get(value, ())) == 1 and value not in self.plain]
         # In "coffee, not tea", the decoder chooses.
         heard |= {self.columns[value][0]: value for value in found if heard.get(self.columns[value][0]) not in found}
@@ -117,6 +117,10 @@ class Grounder:
             if name in last and state != last and state[name] == last[name] and not domain.find(state, strict=True):
                 del state[name]
         return data.belief_span(domain.name, state)
+
+
+def users_part(context: Tokens) -> Tokens:
+    return context[context.index("<user>") + 1 :]
 
 
 def is_said(value: str, words: Tokens) -> bool:
@@ -151,11 +155,13 @@ def nearest(dialogs: Sequence[Dialog], shots: Sequence[Dialog], count: int) -> l
     )
 
 
-def consensus(replies: Sequence[Tokens]) -> int:
+def consensus(replies: Sequence[Tokens], user: Sequence[str] = ()) -> int:
     """--candidates: which sampled reply agrees best with them all, by BLEU plus the F1 of its placeholders?
 
     BLEU is taken against the samples' mean counts (DeNero et al., 2009). Two replies without a placeholder agree in
     full, or having one would always pay.
+
+    --answer passes the `user`'s words. A reply then comes first if it gives more of the slots that they name: "phone".
     """
     K, length = len(replies), metrics.mean([*map(len, replies)])
     grams = [[metrics.ngrams(reply, n) for n in (1, 2, 3, 4)] for reply in replies]
@@ -169,4 +175,4 @@ def consensus(replies: Sequence[Tokens]) -> int:
             [100 if slots[k] == s else metrics.f1([metrics.overlap(slots[k], s)]) for s in slots]
         )
 
-    return max(range(K), key=agreement)
+    return max(range(K), key=lambda k: (len(slots[k].intersection(user)), agreement(k)))

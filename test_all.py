@@ -2061,6 +2061,11 @@ def test_the_consensus_can_be_a_reply_that_was_sampled_once():
     assert plus.consensus([reply.split() for reply in replies]) == 1
 
 
+def test_a_reply_that_gives_what_the_user_names_beats_the_consensus():
+    replies = [["call", "[value_phone]"]] * 3 + [["at", "[value_address]"]]
+    assert [plus.consensus(replies, user.split()) for user in ("hello", "its address ?", "its postcode ?")] == [0, 3, 0]
+
+
 def test_a_sampling_bot_repeats_itself_and_leaves_the_callers_random_numbers_alone(dast_run):
     bot, said = dast.Bot(dast_run), set()
     for seed in range(3):
