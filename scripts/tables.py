@@ -7,6 +7,8 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+import numpy as np
+
 import dast
 import data
 import ttos
@@ -271,9 +273,28 @@ def headline_table(results: Results) -> str:
     return markdown(["", "scores", "paper", "`--recipe paper`", "`--recipe plus`"], rows)
 
 
+def intervals_table(results: Results) -> str:
+    """Each paper's headline figures against our 95% intervals."""
+    cases = [
+        (f"{name}, {score}", paper, verdicts.ttos_pairs(results, dataset, verdicts.TTOS), verdicts.TTOS_SCORES[score])
+        for dataset, name in CORPORA.items()
+        for score, paper in zip(("BLEU", "F1"), ttos.PAPER[dataset]["ttos"])
+    ]
+    for name, paper in zip(DAST_SCORES, MULTIWOZ_MEANS["dast"]):
+        draws = np.array([[[draw[name], 1]] for draw in multiwoz_means(results, "dast")])  # each as one dialog
+        cases.append((f"MultiWOZ mean, `{name}`", paper, [(draws,)] * bool(len(draws)), verdicts.ratio(0, 1)))
+    rows = []
+    for label, paper, counts, score in cases:
+        if ours := verdicts.bootstrap(counts, score):
+            stands = "above" if ours.low > paper else "below" if ours.high < paper else "within its interval"
+            rows.append([label, f"{paper:g}", "{:.1f} ({:.1f} to {:.1f})".format(*ours), stands])
+    return markdown(["", "paper", "ours, `--recipe paper`", "ours is"], rows)
+
+
 BY_DOMAIN = [f"f1_word_{domain}" for domain in ("schedule", "weather", "navigate")]
 TABLES: dict[str, Callable[[Results], str]] = {
     "headline": headline_table,
+    "intervals": intervals_table,
     "ttos-1": partial(ttos_table, "camrest", ["f1_micro", "f1_macro"]),
     "ttos-2": partial(ttos_table, "incar", ["f1_micro", *BY_DOMAIN]),
     "ttos-3": case_study_table,

@@ -14,7 +14,7 @@ from scripts.record import Results, dast_job, ttos_job
 
 RESAMPLES = 2000
 Score = Callable[[np.ndarray], np.ndarray]  # counts summed over dialogs (..., counts) -> (...)
-Pair = tuple[np.ndarray, np.ndarray]  # two systems' counts (seeds or draws, dialogs, counts), on the same dialogs
+Pair = tuple[np.ndarray, ...]  # two systems' counts (seeds or draws, dialogs, counts), on the same dialogs; or one's
 
 
 class Gain(NamedTuple):
@@ -27,7 +27,10 @@ class Gain(NamedTuple):
 
 
 def bootstrap(pairs: Sequence[Pair], score: Score) -> Gain | None:
-    """The first system's gain over the second, averaged over the `pairs`, which are resampled too."""
+    """The first system's gain over the second, averaged over the `pairs`, which are resampled too.
+
+    Without a second system it is the first one's score.
+    """
     if not pairs:
         return None
     rng, gains = np.random.RandomState(0), []  # unlike numpy's newer generators, its stream never changes
@@ -38,8 +41,8 @@ def bootstrap(pairs: Sequence[Pair], score: Score) -> Gain | None:
 
     for pair in pairs:
         seeds, dialogs = map(times_drawn, pair[0].shape[:2])
-        first, second = (score(dialogs @ counts) for counts in pair)  # (seeds, 1 + RESAMPLES) each
-        gains.append(((first - second).T * seeds).mean(1))
+        first, *second = (score(dialogs @ counts) for counts in pair)  # (seeds, 1 + RESAMPLES) each
+        gains.append(((first - sum(second)).T * seeds).mean(1))
     mean, *resampled = (np.array(gains).T * times_drawn(len(pairs))).mean(1)
     return Gain(float(mean), *np.percentile(resampled, [2.5, 97.5]).tolist())
 
@@ -76,7 +79,7 @@ def ttos_pairs(results: Results, dataset: str, *systems: tuple[str, str]) -> lis
         for seed in record.SEEDS[dataset]
         if all(ttos_job(dataset, seed, flags) in results for _, flags in systems)
     ]
-    return [(np.array(seeds)[:, 0], np.array(seeds)[:, 1])] if seeds else []
+    return [tuple(np.array(seeds).swapaxes(0, 1))] if seeds else []
 
 
 def ttos_verdicts(results: Results) -> Iterator[tuple[str, str, list[Gain | None]]]:
