@@ -44,9 +44,9 @@ def table_4_job(target: str, method: str, shots: int) -> str:
     return dast_job(target, method, f" --shots {min(shots, TABLE_4_MOST[target])} --runs 3{passes}")
 
 
-def ttos_idea_job(seed: int, idea: str = "") -> str:
+def ttos_idea_job(idea: str) -> str:
     """S# alone, by `--recipe plus` less one idea."""
-    return ttos_job("camrest", seed, f"{PLUS} --scst-epochs 0 --gan-epochs 0" + f" --{idea} 0" * bool(idea))
+    return ttos_job("camrest", 0, f"{PLUS} --scst-epochs 0 --gan-epochs 0 --{idea} 0")
 
 
 def dast_idea_job(target: str, idea: str) -> str:
@@ -81,7 +81,7 @@ JOBS: dict[str, list[list[str]]] = {  # table -> groups of commands; a group's f
         [dast_job("hotel", "dast", flags, order=2) for flags in ("", PLUS)],
     ],
     "plus-ideas": [
-        *([ttos_idea_job(seed, idea)] for seed in SEEDS["camrest"] for idea in ttos.PLUS),
+        *([ttos_idea_job(idea)] for idea in ttos.PLUS),
         *([dast_job(target, "dast"), *(dast_idea_job(target, idea) for idea in dast.PLUS)] for target in DEV_TARGETS),
     ],
     "demo": [  # seconds, to try the machinery

@@ -231,18 +231,14 @@ def dast_plus_table(results: Results) -> str:
 
 
 def ttos_ideas_table(results: Results) -> str:
-    seeds = SEEDS["camrest"]
-    jobs = {"`plus`": [ttos_job("camrest", seed, record.PLUS) for seed in seeds]}
-    jobs |= {f"`--{idea} 0`": [record.ttos_idea_job(seed, idea) for seed in seeds] for idea in ttos.PLUS}
-    jobs |= {"`paper`": [ttos_job("camrest", seed) for seed in seeds]}
+    jobs = {"`plus`": ttos_job("camrest", 0, record.PLUS)}
+    jobs |= {f"`--{idea} 0`": record.ttos_idea_job(idea) for idea in ttos.PLUS} | {"`paper`": ttos_job("camrest", 0)}
     rows = []
-    for label, commands in jobs.items():
-        stages = [results[command]["stages"]["student"] for command in commands if command in results]
-        best = [stage["curve"][stage["best_epoch"]] for stage in stages]
-        rows.append([label, *(cell(best, [name]) for name in (*TTOS_SCORES, "f1_micro", "score")), str(len(best))])
-    return markdown(
-        ["S# on CamRest's dev set", "`bleu`", "`f1_word`", "`f1_micro`", "`bleu` + `f1_micro`", "seeds"], rows
-    )
+    for label, command in jobs.items():
+        stage = results[command]["stages"]["student"] if command in results else {}
+        best = [stage["curve"][stage["best_epoch"]]] if stage else []
+        rows.append([label, *(cell(best, [name]) for name in (*TTOS_SCORES, "f1_micro", "score"))])
+    return markdown(["S# on CamRest, seed 0", "`bleu`", "`f1_word`", "`f1_micro`", "`bleu` + `f1_micro`"], rows)
 
 
 def dast_ideas_table(results: Results) -> str:
