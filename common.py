@@ -1,4 +1,4 @@
-"""The PyTorch that both papers need: GRU, attention, copying, decoding, batching, CUDA graphs, the run folder.
+"""The PyTorch that both papers need: GRU, attention, copying, decoding, batching, the run folder.
 
 Shapes: B batch, T and S sequence lengths, H hidden size, V vocabulary, W = V + the batch's unknown words.
 True in a mask always means a real token.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import argparse
 import copy
 import dataclasses
-import functools
 import io
 import json
 import math
@@ -24,7 +23,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -32,7 +31,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 Item = TypeVar("Item")
-Arguments = ParamSpec("Arguments")
 
 # ----------------------------------------------------------------------------------------------------------- words
 
@@ -98,22 +96,12 @@ class Embedding(nn.Embedding):
 # -------------------------------------------------------------------------------------------------------- batching
 
 
-def room(size: int, device: torch.device, least: int = 16) -> int:
-    """The size to pad to. On CUDA it is a power of two, so that a few graphs serve every batch (see `graphed`)."""
-    return max(least, 1 << (size - 1).bit_length()) if device.type == "cuda" else size
-
-
-def pad(sequences: Sequence[Sequence[int]], device: torch.device, least: int = 16) -> Tensor:
+def pad(sequences: Sequence[Sequence[int]], device: torch.device) -> Tensor:
     """(B, S) ids, padded on the right."""
-    ids = np.full((len(sequences), room(max(1, *map(len, sequences)), device, least)), PAD, dtype=np.int64)
+    ids = np.full((len(sequences), max(1, *map(len, sequences))), PAD, dtype=np.int64)
     for row, sequence in zip(ids, sequences):
         row[: len(sequence)] = sequence
     return torch.from_numpy(ids).to(device)
-
-
-def width(vocabulary: Vocabulary, unknowns: Iterable[dict[str, int]], device: torch.device) -> int:
-    """W, for a batch whose examples have these unknown words."""
-    return len(vocabulary) + room(max(map(len, unknowns)), device, 512)
 
 
 def bucket(lengths: np.ndarray, size: int) -> list[np.ndarray]:
@@ -298,87 +286,6 @@ def adam(parameters: Iterable[Tensor], lr: float, **options: Any) -> torch.optim
     return torch.optim.Adam(parameters, lr, fused=parameters[0].device.type in ("cpu", "cuda"), **options)
 
 
-# ----------------------------------------------------------------------------------------------------- CUDA graphs
-
-
-def map_leaves(function: Callable[[Any], Any], nested: Any) -> Any:
-    """Apply `function` to everything in nested lists and tuples, named or not."""
-    if isinstance(nested, tuple | list):
-        return getattr(nested, "_make", tuple)(map_leaves(function, item) for item in nested)
-    return function(nested)
-
-
-def tensors_in(nested: Any) -> list[Tensor]:
-    leaves: list[Any] = []
-    map_leaves(leaves.append, nested)
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-
-
-def signature(argument: Any) -> Any:
-    """What a graph takes for granted about an argument."""
-    if isinstance(argument, Tensor):
-        return argument.shape, argument.dtype
-    if isinstance(argument, torch.optim.Optimizer):
-        return argument, argument.param_groups[0]["lr"]
-    network = getattr(argument, "__self__", argument)
-    return argument, getattr(network, "training", None), getattr(network, "settings", None)
-
-
-class Graph:
-    """The kernels that one call launches, recorded once and replayed on other inputs."""
-
-    latest: torch.cuda.CUDAGraph | None = None  # only one graph runs at a time, so all share their working memory
-
-    def __init__(self, function: Callable[..., Tensor], args: tuple, kwargs: dict[str, Any]) -> None:
-        inputs = map_leaves(lambda x: x.detach().clone() if isinstance(x, Tensor) else x, args)
-        groups = [group for x in args if isinstance(x, torch.optim.Optimizer) for group in x.param_groups]
-        self.inputs, self.graph = tensors_in(inputs), torch.cuda.CUDAGraph()
-        for group in groups:  # fused Adam can always be recorded, but insists on being told, and warns at other times
-            group["capturable"] = True
-        with torch.cuda.graph(self.graph, pool=Graph.latest.pool() if Graph.latest else None):
-            self.output = function(*inputs, **kwargs).detach()
-        for group in groups:
-            group["capturable"] = False
-        Graph.latest = self.graph
-
-    def replay(self, args: tuple) -> Tensor:
-        for recorded, given in zip(self.inputs, tensors_in(args)):
-            recorded.copy_(given.detach())
-        self.graph.replay()
-        return self.output.clone()
-
-
-@functools.lru_cache(maxsize=256)
-def recording(*signatures: Any) -> dict[str, Any]:
-    return {"calls": 0, "graph": None}
-
-
-def graphed(function: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
-    """Changes nothing but the speed on CUDA, so a reader may skip it.
-
-    A step is thousands of tiny kernels, and Python needs longer to launch each than the GPU to run it. From its third
-    call with the same shapes on, `function` is replayed as one graph. It must not read a tensor's values into Python.
-    """
-
-    @functools.wraps(function)
-    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Tensor:
-        if not tensors_in(args)[0].is_cuda:
-            return function(*args, **kwargs)
-        entry = recording(function, map_leaves(signature, args), *kwargs.items())
-        entry["calls"] += 1
-        if entry["calls"] < 3:  # these also make the gradients and Adam's state, which a graph must find in place
-            return function(*args, **kwargs).detach()
-        with torch.inference_mode(False):  # a graph's tensors outlive the mode that they were made in
-            entry["graph"] = entry["graph"] or Graph(function, args, kwargs)
-            return entry["graph"].replay(args)
-
-    return call
-
-
-def is_recorded(tensor: Tensor) -> bool:
-    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
-
-
 # -------------------------------------------------------------------------------------------------------- decoding
 
 # (previous tokens (B, 1), state, memory) -> (distributions (B, 1, W), next state). Only the state ever changes.
@@ -386,8 +293,10 @@ Step = Callable[[Tensor, Any, Any], tuple[Tensor, Any]]
 
 
 def select(tensors: Any, rows: Tensor) -> Any:
-    """Some rows of a tensor, or of each tensor in nested tuples."""
-    return map_leaves(lambda x: x.index_select(0, rows) if isinstance(x, Tensor) else x, tensors)
+    """Some rows of a tensor, or of each tensor in nested tuples, named or not."""
+    if isinstance(tensors, tuple):
+        return getattr(tensors, "_make", tuple)(select(tensor, rows) for tensor in tensors)
+    return tensors.index_select(0, rows) if isinstance(tensors, Tensor) else tensors
 
 
 @torch.no_grad()
@@ -406,8 +315,6 @@ def decode(step: Step, state: Any, memory: Any, limit: int, sample: bool = False
             token = distribution.max(-1).indices
         tokens[rows, t] = token.squeeze(1).masked_fill(~alive, PAD)
         alive = alive & (token.squeeze(1) != EOS)
-        if is_recorded(alive):  # a graph cannot look at its values, so it runs to the limit
-            continue
         keep = alive.nonzero().squeeze(1)
         if len(keep) == 0:
             break
@@ -438,8 +345,6 @@ def beam_search(step: Step, state: Any, memory: Any, limit: int, K: int) -> Tens
         tokens, length, ended = torch.cat([tokens[parent], word], 1), length[parent], ended[parent] | (word == EOS)
         state = select(state, parent)
         best[rows, : t + 1] = tokens[::K, 1:]
-        if is_recorded(ended):
-            continue
         keep = (~ended.view(-1, K).all(1)).nonzero()  # (sequences, 1)
         if len(keep) == 0:
             break

@@ -165,7 +165,7 @@ def collate(examples: Sequence[Example], student: Student) -> Batch:
     return Batch(
         **{name: common.pad([getattr(example, name) for example in examples], weight.device) for name in names},
         match=weight.new_tensor([example.match for example in examples]),
-        width=common.width(student.vocabulary, (example.unknown for example in examples), weight.device),
+        width=len(student.vocabulary) + max(len(example.unknown) for example in examples),
     )
 
 
@@ -422,26 +422,23 @@ def adapted_loss(student: Student, batch: Batch, omega: Tensor) -> Tensor:
     return weighted_loss(functional_call(student, M_prime, (batch,)), batch, omega)  # Loss_k(M')
 
 
-@common.graphed
-def add_gradients(student: Student, teacher: MetaTeacher | None, learners: Sequence[Optimizer], batch: Batch) -> Tensor:
-    """Add one domain's gradient of Eq. 1 to those of the domains before, so that only one domain fills memory."""
-    omega = token_weights(teacher, student, batch)
-    loss = adapted_loss(student, batch, omega)
-    # The teacher maximises the regulariser too, so it pushes away from equal weights. The student never feels it.
-    regulariser = student.settings.l2 * omega.square().sum(1).mean()
-    (loss + regulariser).backward(inputs=[p for optimiser in learners for p in optimiser.param_groups[0]["params"]])
-    return loss.detach()
-
-
 def meta_step(
     student: Student, teacher: MetaTeacher | None, optimisers: Sequence[Optimizer], batches: Iterable[Batch]
 ) -> Tensor:
     """The body of the Algorithm's loop: min over M and max over T of Eq. 1. Only the `optimisers`' networks move."""
+    learners, losses = [optimiser.param_groups[0]["params"] for optimiser in optimisers], []
     for optimiser in optimisers:
-        optimiser.zero_grad(set_to_none=False)  # a CUDA graph adds to the very tensors that it was recorded with
-    losses = [add_gradients(student, teacher, optimisers, batch) for batch in batches]  # for S_k in source domains
-    for optimiser in optimisers:
-        nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], student.settings.clip)
+        optimiser.zero_grad()
+    for batch in batches:  # for S_k in source domains
+        omega = token_weights(teacher, student, batch)
+        loss = adapted_loss(student, batch, omega)
+        # The teacher maximises the regulariser too, so it pushes away from equal weights. The student never feels it.
+        regulariser = student.settings.l2 * omega.square().sum(1).mean()
+        # Eq. 1 sums over domains, and so do the gradients: only one domain's graph is ever in memory.
+        (loss + regulariser).backward(inputs=[parameter for some in learners for parameter in some])
+        losses.append(loss.detach())
+    for optimiser, parameters in zip(optimisers, learners):
+        nn.utils.clip_grad_norm_(parameters, student.settings.clip)
         optimiser.step()  # the student's descends; the teacher's ascends, by maximize=True below
     return torch.stack(losses).mean()
 
@@ -547,13 +544,6 @@ def extra_examples(
     return extra
 
 
-@common.graphed
-def adapt_step(student: Student, optimiser: Optimizer, batch: Batch, omega: Tensor) -> Tensor:
-    loss = weighted_loss(student(batch), batch, omega)
-    common.descend(optimiser, loss, student.settings.clip)
-    return loss
-
-
 def adapt(
     student: Student, teacher: MetaTeacher | None, examples: list[Example], rng: random.Random, extra: Sequence = ()
 ) -> common.Progress:
@@ -570,7 +560,9 @@ def adapt(
     with torch.no_grad():  # the teacher is fixed, so omega is computed once, before the Encoder_C under it moves
         omegas = {i: token_weights(teacher, student, batches[i]) for i in set(order)}
     for i in order:
-        progress.update(adapt_step(student, optimiser, batches[i], omegas[i]), len(batches[i].reply))
+        loss = weighted_loss(student(batches[i]), batches[i], omegas[i])
+        common.descend(optimiser, loss, settings.clip)
+        progress.update(loss, len(batches[i].reply))
         mean.update()
     mean.swap()
     return progress
@@ -582,8 +574,7 @@ def predict(
     """All dialogs advance together, each on its own predicted belief. The one gold input is the last reply, in C_t."""
     predictions: dict[str, list[Prediction]] = {dialog.id: [] for dialog in dialogs}
     beliefs: dict[str, Tokens] = {dialog.id: [] for dialog in dialogs}
-    size = 2048 if student.embed.weight.is_cuda else 128  # a GPU decodes many turns as fast as few
-    size //= max(1, student.settings.candidates // 4)
+    size = 128 // max(1, student.settings.candidates // 4)  # turns a batch
     for t in range(max((len(dialog.turns) for dialog in dialogs), default=0)):
         going = [dialog for dialog in dialogs if t < len(dialog.turns)]
         examples = [make_example(beliefs[dialog.id], context(dialog, t), student.vocabulary) for dialog in going]

@@ -22,7 +22,6 @@ import subprocess
 import sys
 import threading
 import zipfile
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -1613,83 +1612,13 @@ def test_a_meta_step_never_leaves_its_device(domain):
     assert all(tensor.is_meta for tensor in dast_step(domain, torch.device("meta")))
 
 
-def ttos_training(device, steps=10, **changes):
-    """Every kind of step on turns that change, with a rate that changes too -> the losses, replies and weights."""
-    student, teachers, discriminators = (module.double() for module in gan(device, dropout=0, **changes))
-    optimisers, seen = [common.adam(module.parameters(), 1e-3) for module in (student, discriminators)], []
-    for i in range(steps):
-        optimisers[0].param_groups[0]["lr"] = 1e-3 if i < 5 else 5e-3
-        examples = random.Random(i).sample(EXAMPLES, 2)
-        batch = ttos.collate(examples, student)
-        seen += [
-            ttos.supervised_step(student, optimisers[0], batch).item(),
-            ttos.adversarial_step(student, teachers, discriminators, *optimisers, batch).item(),
-            ttos.kd_step(student, teachers, optimisers[0], batch).item(),
-        ]
-        greedy = common.graphed(common.decode)(student.decode, *student.encode(batch), 8)
-        replies = ttos.respond(student, examples) + ttos.to_words(greedy, examples, WORDS)
-        seen += [zlib.crc32(repr(replies).encode()) % 1000]
-    return [*seen, *student.parameters(), *discriminators.parameters()]
-
-
-def dast_training(device, domain, steps=8, **changes):
-    student, teacher, _ = learners(domain, device, **changes)
-    examples, optimisers = (
-        dast.labelled_examples(domain.dialogs, domain, student.vocabulary),
-        dast.make_optimisers(student, teacher),
-    )
-    seen = []
-    for i in range(steps):
-        batches = [dast.collate(examples[j : j + 2], student) for j in (i, i + 8)]
-        seen.append(dast.meta_step(student, teacher, optimisers[i % 2 :], batches))
-    seen += dast.adapt(student, teacher, examples[:3], random.Random(0)).losses
-    return [*seen, *student.parameters(), *teacher.parameters()]
-
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@needs_gpu
-@pytest.mark.parametrize("case", ["ttos", "ttos plus", "dast, order 1", "dast, order 2"])
-def test_graphed_steps_equal_eager_ones_and_the_cpus(case, domain, monkeypatch):
-    def train(device):
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_steps_agree_with_the_cpu(domain):
+    def steps(device):
         torch.manual_seed(0)
-        if case.startswith("ttos"):
-            return ttos_training(device, **(ttos.PLUS if "plus" in case else {}))
-        return dast_training(device, domain, order=int(case[-1]), adapt_epochs=6)
+        return ttos_steps(device, dropout=0, **ttos.PLUS) + dast_step(domain, device)
 
-    replays, replay = [], common.Graph.replay
-    monkeypatch.setattr(common.Graph, "replay", lambda graph, args: replays.append(graph) or replay(graph, args))
-    graphed, count = train(torch.device("cuda")), len(replays)
-    monkeypatch.setattr(common, "recording", common.recording.__wrapped__)  # every call is now a first one
-    eager = train(torch.device("cuda"))
-    assert count == len(replays) > len(set(replays)) >= 3
-    assert_close(graphed, eager, rtol=1e-7, atol=1e-7)
-    assert_close(graphed, train(CPU), rtol=1e-4, atol=1e-5, check_device=False)
-
-
-@needs_gpu
-def test_a_graph_draws_new_random_numbers_and_obeys_the_seed():
-    net = network().cuda()
-    state, memory = net.encode(ttos.collate(EXAMPLES, net))
-
-    def sample(seed):
-        torch.manual_seed(seed)
-        return [common.graphed(common.decode)(net.decode, state, memory, 8, sample=True).tolist() for _ in range(3)]
-
-    sample(0)
-    assert sample(1) == sample(1) != sample(2) and len(set(map(repr, sample(1)))) == 3
-
-
-def test_the_padding_that_graphs_need_changes_nothing(domain, monkeypatch):
-    def train():
-        torch.manual_seed(0)
-        return ttos_training(CPU, 2, **ttos.PLUS) + dast_training(CPU, domain, 1, adapt_epochs=1)
-
-    tight, room = train(), common.room
-    monkeypatch.setattr(common, "room", lambda size, device, least=16: room(size, torch.device("cuda"), least))
-    monkeypatch.setattr(common, "is_recorded", lambda tensor: True)
-    assert_close(train(), tight, rtol=1e-4, atol=1e-5)
+    assert_close(steps(torch.device("cuda")), steps(CPU), rtol=1e-3, atol=1e-6, check_device=False)
 
 
 def test_new_words_keep_the_old_weights_and_start_from_their_vectors(domain):

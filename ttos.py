@@ -147,14 +147,13 @@ def lengths(example: Example) -> tuple[float, ...]:
 
 
 def collate(examples: Sequence[Example], network: Network) -> Batch:
-    device = network.embed.weight.device
-    lines = common.room(max(1, *(len(e.kb) for e in examples)), device, least=256)  # on a GPU, lines cost little
+    device, lines = network.embed.weight.device, max(1, *(len(e.kb) for e in examples))
     kb = [line[::-1] for e in examples for line in e.kb + [[]] * (lines - len(e.kb))]
     return Batch(
         common.pad([e.context for e in examples], device),
-        common.pad(kb, device, least=8).flip(1).unflatten(0, (len(examples), lines)),
+        common.pad(kb, device).flip(1).unflatten(0, (len(examples), lines)),
         common.pad([e.reply for e in examples], device),
-        common.width(network.vocabulary, (e.unknown for e in examples), device),
+        len(network.vocabulary) + max(len(e.unknown) for e in examples),
     )
 
 
@@ -321,7 +320,6 @@ def supervised_loss(P: Tensor, reply: Tensor) -> Tensor:
     return -log_likelihood(P, reply).sum(1).mean()
 
 
-@common.graphed
 def supervised_step(student: Network, optimiser: Optimizer, batch: Batch) -> Tensor:
     loss = supervised_loss(student(batch), batch.reply)
     descend(optimiser, loss, student.settings.clip)
@@ -339,7 +337,7 @@ def respond(network: Network, examples: Sequence[Example]) -> list[Tokens]:
 
     def search(some: list[Example]) -> list[Tokens]:
         state, memory = network.encode(collate(some, network))
-        tokens = common.graphed(common.beam_search)(network.decode, state, memory, settings.max_reply, settings.beam)
+        tokens = common.beam_search(network.decode, state, memory, settings.max_reply, settings.beam)
         return to_words(tokens, some, network.vocabulary)
 
     # Every word reads the whole KB, once a hop and a beam, so here it is the KB's padding that costs most.
@@ -376,8 +374,8 @@ def scst_step(teacher: Network, optimiser: Optimizer, examples: Sequence[Example
     # the very distribution that was sampled.
     teacher.eval()
     state, memory = teacher.encode(collate(examples, teacher))
-    decode = partial(common.graphed(common.decode), teacher.decode, state, memory, teacher.settings.max_reply)
-    sample, greedy = decode(sample=True), decode(sample=False)  # y^s and y^, without gradients
+    sample = common.decode(teacher.decode, state, memory, teacher.settings.max_reply, sample=True)  # y^s, no gradient
+    greedy = common.decode(teacher.decode, state, memory, teacher.settings.max_reply)  # y^, no gradient
 
     def score(tokens: Tensor) -> Tensor:
         replies = to_words(tokens, examples, teacher.vocabulary)
@@ -421,7 +419,6 @@ def generator_loss(discriminators: nn.ModuleList, P_student: Tensor, mask: Tenso
     return -torch.stack([F.logsigmoid(D(P_student, mask)).mean() for D in discriminators]).sum()
 
 
-@common.graphed
 def adversarial_step(
     student: Network,
     teachers: Sequence[Network],
@@ -444,7 +441,6 @@ def adversarial_step(
     return loss
 
 
-@common.graphed
 def kd_step(student: Network, teachers: Sequence[Network], optimiser: Optimizer, batch: Batch) -> Tensor:
     """Table 5's "TTOS with KD". Paper silent: L_G becomes the word-by-word KL divergence from each teacher."""
     with torch.no_grad():
