@@ -1308,7 +1308,9 @@ def test_ttos_run_folder(ttos_run, cafes, capsys):
         TTOS_STAGES, {"bleu", "f1_word", "f1_micro", "f1_macro"}
     )
     model = common.load_file(ttos_run / "model.pt")
-    net = ttos.Network(common.Vocabulary(model["words"]), ttos.read_settings(TINY_TTOS)).eval()
+    net = ttos.Network(
+        common.Vocabulary(model["words"]), ttos.read_settings(["--dataset", str(cafes), *TINY_TTOS])
+    ).eval()
     net.load_state_dict(model["weights"])
     replies = ttos.respond(net, ttos.make_examples(data.load_corpus(str(cafes)).splits["test"], net.vocabulary))
     assert (ttos_run / "predictions.txt").read_text().splitlines() == [*map(" ".join, replies)]
@@ -1677,7 +1679,7 @@ def test_every_adaptation_starts_afresh_and_leaves_the_teacher_alone(domain, mon
         return adapt(learner, *arguments)
 
     def scores(out, number, teacher=teacher):
-        return dast.adapt_and_test(common.Run(common.RunSettings(out=out), {}), number, student, teacher, domain)[
+        return dast.adapt_and_test(common.Run(common.RunSettings(out=out), {}), number, student, teacher, [domain])[
             "scores"
         ]
 

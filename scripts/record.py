@@ -83,6 +83,7 @@ JOBS: dict[str, list[list[str]]] = {  # table -> groups of commands; a group's f
     "plus-ideas": [
         *([ttos_idea_job(idea)] for idea in ttos.PLUS),
         *([dast_job(target, "dast"), *(dast_idea_job(target, idea) for idea in dast.PLUS)] for target in DEV_TARGETS),
+        [dast_job("taxi", "dast"), dast_idea_job("taxi", "replay")],  # afterwards, to explain a loss
     ],
     "demo": [  # seconds, to try the machinery
         [ttos_job("demo", 0, " --max-steps 3" + flags) for flags in ("", KD)],
