@@ -83,7 +83,7 @@ PRESETS: dict[str, dict[str, Any]] = {  # a target's own defaults; flags still w
     "demo": {"vectors": "none", "embedding": 32, "hidden": 40, "epochs": 3, "runs": 3, "lr": 0.01},
 }
 PLUS: dict[str, Any] = {"ground": 1, "swaps": 40, "replay": 200, "average": 1, "candidates": 8, "answer": 1}
-TEMPERATURE = 0.8  # of --candidates. On dev, 1 gave more Success and less BLEU, and 0.67 the reverse
+TEMPERATURE = 0.8  # of --candidates. It lies between 1 (more Success on dev) and 0.67 (more BLEU)
 # --from may change these, and keep the meta-training:
 ADAPTATION_SETTINGS = ("target", "shots", "runs", "adapt_lr", "adapt_epochs", "max_span", "recipe", *PLUS)
 
