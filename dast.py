@@ -71,18 +71,21 @@ class Settings(common.RunSettings):
     adapt_lr: float = flag(0.005, "Adam's rate on the shots")
     adapt_epochs: int = flag(30, "passes over the shots (ours, fixed on the development targets)")
     # Not in the paper: the ideas of --recipe plus (see plus.py). 0 is off.
+    rehearse: int = flag(0, "after meta-training, this many epochs of plain training on the sources")
     ground: int = flag(0, "hold the belief to what the user said, and to the database", most=1)
     swaps: int = flag(0, "adapt on this many copies of each shot too, with other values from the database")
-    replay: int = flag(0, "... and on this many source dialogs, those most like the shots")
+    replay: int = flag(0, "... and on this many source turns, those most like the shots'")
     average: int = flag(0, "keep the adaptation's mean weights", most=1)
-    candidates: int = flag(0, "sample this many acts and replies, and give the one that they agree on most", most=64)
+    candidates: int = flag(0, "sample this many acts and replies, and give the one that they support most", most=64)
     answer: int = flag(0, "among those, prefer one that gives the slots that the user names", most=1)
 
 
 PRESETS: dict[str, dict[str, Any]] = {  # a target's own defaults; flags still win
     "demo": {"vectors": "none", "embedding": 32, "hidden": 40, "epochs": 3, "runs": 3, "lr": 0.01},
 }
-PLUS: dict[str, Any] = {"ground": 1, "swaps": 40, "replay": 200, "average": 1, "candidates": 8, "answer": 1}
+PLUS = {"rehearse": 2, "ground": 1, "swaps": 16, "replay": 1250, "average": 1, "candidates": 16, "answer": 1}
+# What they take over from the paper's settings: the copies show each reply 16 times, and --rehearse needs the time.
+PLUS_SAVINGS = {"adapt_epochs": 8, "order": 1}
 TEMPERATURE = 0.8  # of --candidates. It lies between 1 (more Success on dev) and 0.67 (more BLEU)
 # --from may change these, and keep the meta-training:
 ADAPTATION_SETTINGS = ("target", "shots", "runs", "adapt_lr", "adapt_epochs", "max_span", "recipe", *PLUS)
@@ -328,7 +331,7 @@ class Student(nn.Module):
         _, replies = write(self.decoder_R, self.decoder_R.remember(m_t, (B_t, A_t, h_C), batch.width), K)
         if K > 1:  # --recipe plus: back to one a turn
             users = (plus.users_part(vocabulary.decode(e.context, e.unknown)) * self.settings.answer for e in examples)
-            chosen = [i * K + plus.consensus(replies[i * K : i * K + K], user) for i, user in enumerate(users)]
+            chosen = [i * K + plus.consensus(replies[i * K : i * K + K], states[i], u) for i, u in enumerate(users)]
             acts, replies = [acts[i] for i in chosen], [replies[i] for i in chosen]
         return list(zip(beliefs, acts, replies))
 
@@ -468,14 +471,24 @@ def split(source: Domain) -> tuple[list[Dialog], list[Dialog]]:
     return data.draw(source.dialogs, len(source.dialogs) * 9 // 10, random.Random(0))
 
 
+def source_examples(sources: Sequence[Domain], vocabulary: Vocabulary) -> list[list[list[Example]]]:
+    """Each source's training examples, and each source's dev examples."""
+    parts = zip(*map(split, sources))
+    return [[labelled_examples(dialogs, source, vocabulary) for dialogs, source in zip(p, sources)] for p in parts]
+
+
+def source_key(run: Run, sources: Sequence[Domain], ignoring: Iterable[str]) -> dict[str, Any]:
+    """What a stage on the sources depends on. The target is no part of it, so --from can give it to another."""
+    vectors = {name: file for name, file in run.files.items() if name in (data.GLOVE, "vectors")}
+    return run.key(set(ignoring), data.files_of(sources) | vectors)
+
+
 def meta_train(
     run: Run, sources: Sequence[Domain], settings: Settings
 ) -> tuple[Student, MetaTeacher | None, dict[str, Any]]:
     """Train on the source domains alone -> the student, the teacher and the stage's record."""
-    train_dialogs, dev_dialogs = zip(*map(split, sources))
-    vocabulary = Vocabulary(words_of(dialog for dialogs in train_dialogs for dialog in dialogs))
-    train = [labelled_examples(dialogs, domain, vocabulary) for dialogs, domain in zip(train_dialogs, sources)]
-    dev = [labelled_examples(dialogs, domain, vocabulary) for dialogs, domain in zip(dev_dialogs, sources)]
+    vocabulary = Vocabulary(words_of(dialog for source in sources for dialog in split(source)[0]))
+    train, dev = source_examples(sources, vocabulary)
     common.seed_all(settings.seed, "weights")
     student = Student(vocabulary, settings).to(run.device)
     student.embed.set_vectors(vocabulary, data.read_vectors(settings.vectors, vocabulary.ids, settings.embedding))
@@ -499,10 +512,7 @@ def meta_train(
     stage = common.fit(
         run,
         "meta_train",
-        run.key(
-            ADAPTATION_SETTINGS,
-            data.files_of(sources) | {k: v for k, v in run.files.items() if k in (data.GLOVE, "vectors")},
-        ),
+        source_key(run, sources, ADAPTATION_SETTINGS),
         nn.ModuleList([student, *([teacher] if teacher else [])]),
         batches=lambda rng: domain_batches(train, settings.batch_size, rng),
         step=step,
@@ -530,6 +540,35 @@ def dev_figures(student: Student, teacher: MetaTeacher | None, examples: list[Ex
 # ------------------------------------------------------------------------------------------ Adaptation and testing
 
 
+def rehearse(run: Run, student: Student, sources: Sequence[Domain]) -> dict[str, Any]:
+    """Not in the paper (--rehearse): plain training on the sources, in place, keeping an epoch's mean weights.
+
+    Meta-training leaves the student well short of what they can teach. Here a turn costs a fraction of the time, and
+    a large domain is not held to a small one's share of the steps.
+    """
+    settings, (train, dev) = student.settings, source_examples(sources, student.vocabulary)
+    examples, optimiser = [e for some in train for e in some], common.adam(student.parameters(), 0.6 * settings.lr)
+
+    def step(some: list[Example]) -> tuple[Tensor, int]:
+        batch = collate(some, student)
+        loss = weighted_loss(student(batch), batch, uniform(batch.reply))
+        common.descend(optimiser, loss, settings.clip)
+        return loss, len(some)
+
+    return common.fit(
+        run,
+        "rehearse",
+        source_key(run, sources, set(ADAPTATION_SETTINGS) - {"rehearse"}),
+        student,
+        batches=lambda rng: common.shuffled_batches(examples, settings.batch_size, lengths, rng),
+        step=step,
+        validate=lambda: {"score": -statistics.fmean(dev_figures(student, None, some)[0] for some in dev)},
+        epochs=settings.rehearse,
+        optimisers=[optimiser],
+        average=True,
+    )
+
+
 def extra_examples(
     student: Student, examples: list[Example], swapped: list[Dialog], shots: list[Dialog], domains: Sequence[Domain]
 ) -> list[Example]:
@@ -538,9 +577,8 @@ def extra_examples(
     copies = labelled_examples(swapped, target, student.vocabulary)
     extra = [copy._replace(match=original.match) for copy, original in zip(copies, itertools.cycle(examples))]
     if count := student.settings.replay:
-        nearest = plus.nearest([dialog for source in sources for dialog in source.dialogs], shots, count)
-        for source in sources:
-            extra += labelled_examples([d for d in nearest if d.domain == source.name], source, student.vocabulary)
+        for source, dialog, t in plus.replayed(sources, target, shots, count):
+            extra.append(labelled_examples([dialog], source, student.vocabulary)[t])
     return extra
 
 
@@ -645,6 +683,7 @@ PAPER: dict[str, Any] = {  # Tables 1, 2 and 3
 
 def train_and_test(run: Run, sources: Sequence[Domain], target: Domain, settings: Settings) -> dict[str, Any]:
     student, teacher, stage = meta_train(run, sources, settings)
+    stages = {"meta_train": stage} | ({"rehearse": rehearse(run, student, sources)} if settings.rehearse else {})
     draws = settings.runs if settings.shots < len(target.dialogs) else 1  # all the dialogs can be drawn in one way only
     outcomes = [adapt_and_test(run, number, student, teacher, [*sources, target]) for number in range(draws)]
     first, runs = outcomes[0], [outcome["scores"] for outcome in outcomes]
@@ -653,10 +692,10 @@ def train_and_test(run: Run, sources: Sequence[Domain], target: Domain, settings
     run.save("model", model | {"rows": target.database.rows, "domain": target.saved(), "habits": first.get("habits")})
     means = {name: statistics.fmean(scores[name] for scores in runs) for name in runs[0]}
     return run.finish(
-        speed={"meta_train": common.speed(stage)}
+        speed={name: common.speed(stage) for name, stage in stages.items()}
         | {name: common.speed(*(outcome[name] for outcome in outcomes)) for name in ("adapt", "decode")},
         scores={settings.method: means | {"runs": runs}, **first["controls"]} if means else {},
-        stages={"meta_train": stage},
+        stages=stages,
         weights=first["weights"][:5],
     )
 
@@ -748,7 +787,9 @@ def read_settings(argv: Sequence[str] | None) -> Settings:
     if "sources" in given:
         given["sources"] = tuple(map(data.domain_name, given["sources"]))
     recipe = "paper" if target in (*data.MULTIWOZ, *data.SGD, "demo") else "plus"
-    preset = PRESETS.get(target, {}) | (PLUS if given.get("recipe", recipe) == "plus" else {})
+    preset = PRESETS.get(target, {})
+    if given.get("recipe", recipe) == "plus":
+        preset = preset | PLUS | PLUS_SAVINGS
     defaults = Settings(target=target, sources=tuple(data.default_sources(target)), recipe=recipe, **preset)
     settings = replace(defaults, **given)
     if settings.hidden % settings.heads:

@@ -1,20 +1,19 @@
 """The ideas of `--recipe plus`, which neither paper has. Each is one setting; docs/results.md says what it is worth.
 
     ttos.py   --columns  hints       --mentions  mentions    --focus       hints, in_focus
-    dast.py   --ground   Grounder    --replay    nearest     --candidates, --answer  consensus
+    dast.py   --ground   Grounder    --replay    replayed    --candidates, --answer  consensus
 
-Elsewhere: --average is common.Average, and --swaps is data.swap_values.
+Elsewhere: --average is common.Average, --swaps is data.swap_values, and --rehearse is dast.rehearse.
 """
 
 # Shapes are those of ttos.py: B turns, N KB lines, T words of a sequence, W word ids.
 
 from __future__ import annotations
 
-import heapq
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
@@ -24,7 +23,7 @@ from torch import Tensor
 import data
 import metrics
 from common import PAD
-from data import Dialog, Domain, State, Tokens
+from data import Dialog, Domain, State, Tokens, Turn
 
 # ------------------------------------------------------------------------------------------------------------ TTOS
 
@@ -92,7 +91,8 @@ class Grounder:
 
     def __init__(self, domain: Domain, habits: dict[str, Tokens]) -> None:
         self.domain, self.plain = domain, set(habits["plain"])
-        self.implied = {*habits["implied"], *data.YES_NO, data.DONTCARE}
+        names = {name for slot in domain.offers for name in domain.database.index.get(slot, ())}  # are never implied
+        self.implied = {*habits["implied"], *data.YES_NO, data.DONTCARE} - names
         self.columns: dict[str, Tokens] = {}  # value -> the columns that hold it. A number or a yes could mean anything
         for slot in (slot for slot in domain.searchable if slot in habits["slots"]):
             for value in domain.database.index[slot]:
@@ -142,37 +142,65 @@ def habits_of(shots: Sequence[Dialog]) -> dict[str, Tokens]:
     return {"slots": sorted(slots), "plain": sorted(plain), "implied": sorted(implied)}
 
 
-def nearest(dialogs: Sequence[Dialog], shots: Sequence[Dialog], count: int) -> list[Dialog]:
-    """--replay: the `count` source dialogs whose words are most typical of the shots, by their mean log ratio."""
+def replayed(
+    sources: Sequence[Domain], target: Domain, shots: Sequence[Dialog], count: int
+) -> list[tuple[Domain, Dialog, int]]:
+    """--replay: the `count` source turns most like the shots', of those whose placeholders the target has too."""
 
-    def words(dialog: Dialog) -> set[str]:
-        return {word for turn in dialog.turns for word in turn.user + turn.reply}
+    def slots(turn: Turn) -> set[str]:
+        return set(data.placeholders(" ".join(turn.reply)))
 
-    here, there = (Counter(word for dialog in some for word in words(dialog)) for some in (shots, dialogs))
-    ratio = {word: math.log((here[word] / len(shots) + 0.01) / (n / len(dialogs) + 0.01)) for word, n in there.items()}
-    return heapq.nlargest(
-        count, dialogs, key=lambda dialog: metrics.mean(sorted(map(ratio.__getitem__, words(dialog))))
-    )
+    turns = [turn for dialog in shots for turn in dialog.turns]
+    own = set(target.database.columns).union(*map(slots, turns))
+    pool = [(s, d, t) for s in sources for d in s.dialogs for t, turn in enumerate(d.turns) if slots(turn) <= own]
+    return [pool[i] for i in nearest([d.turns[t] for _, d, t in pool], turns, count)] if pool else []
 
 
-def consensus(replies: Sequence[Tokens], user: Sequence[str] = ()) -> int:
-    """--candidates: which sampled reply agrees best with them all, by BLEU plus the F1 of its placeholders?
+def nearest(turns: Sequence[Turn], shots: Sequence[Turn], count: int) -> list[int]:
+    """Which `count` of the `turns` are most like the `shots`, by the cosine of their TF-IDF vectors?
 
-    BLEU is taken against the samples' mean counts (DeNero et al., 2009). Two replies without a placeholder agree in
-    full, or having one would always pay.
+    The shots choose in rotation, so a booking is chosen about as often as they have one.
+    """
 
-    --answer passes the `user`'s words. A reply then comes first if it gives more of the slots that they name: "phone".
+    def terms(turn: Turn) -> list[tuple[str, ...]]:
+        return sorted({*((w,) for w in turn.user), *(("", w) for w in turn.reply), *(act[1:] for act in turn.acts)})
+
+    bags, wanted = [*map(terms, turns)], [*map(terms, shots[:count])]
+    idf = {term: math.log(len(bags) / n) for term, n in Counter(term for bag in bags for term in bag).items()}
+    ids = {term: i for i, term in enumerate(idf)}
+    queries = torch.zeros(len(ids), len(wanted))  # (terms, shots)
+    for j, bag in enumerate(wanted):
+        queries[[ids[term] for term in bag if term in ids], j] = 1
+    # Summed over a turn's terms, a shot's column gives their dot product, and a last column of ones its squared norm.
+    rows, sizes = torch.tensor([ids[term] for bag in bags for term in bag]).long(), torch.tensor([*map(len, bags)])
+    table = F.pad(queries, (0, 1), value=1) * torch.tensor([*idf.values()]).square().unsqueeze(1)
+    sums = F.embedding_bag(rows, table, sizes.cumsum(0) - sizes, mode="sum")  # (turns, shots + 1)
+    ranks = (sums[:, :-1] / (sums[:, -1:] + 1e-6).sqrt()).topk(min(count, len(bags)), 0).indices
+    return list(dict.fromkeys(ranks.flatten().tolist()))[:count]
+
+
+# A sure fact is worth 100 points of BLEU, and a placeholder costs 6: enough, on dev, to keep them near the gold number.
+FACT, PLACEHOLDER = 100, 6
+
+
+def consensus(replies: Sequence[Tokens], known: Collection[str] = (), asked: Collection[str] = ()) -> int:
+    """--candidates: which sampled reply is the best bet, if the samples stand for what the right reply might be?
+
+    It earns its BLEU against the samples' mean counts (DeNero et al., 2009), and for each fact that it gives, the share
+    of samples that give it too. A slot that the belief holds is `known` to the user already, and is no fact.
+
+    --answer passes the user's words as `asked`. A slot that they name, such as "phone", is then sure to be wanted.
     """
     K, length = len(replies), metrics.mean([*map(len, replies)])
     grams = [[metrics.ngrams(reply, n) for n in (1, 2, 3, 4)] for reply in replies]
-    slots = [set(data.placeholders(" ".join(reply))) for reply in replies]
     all_grams = Counter(gram for orders in grams for counts in orders for gram in counts.elements())
+    slots = [data.placeholders(" ".join(reply)) for reply in replies]
+    votes = Counter(slot for some in slots for slot in set(some))
 
-    def agreement(k: int) -> float:
+    def worth(k: int) -> float:
         matches = [sum(min(count, all_grams[gram] / K) for gram, count in counts.items()) for counts in grams[k]]
         bleu = metrics.bleu_of_counts([*matches, *(counts.total() for counts in grams[k]), length], smoothing=1)
-        return bleu + metrics.mean(
-            [100 if slots[k] == s else metrics.f1([metrics.overlap(slots[k], s)]) for s in slots]
-        )
+        facts = sum(K if slot in asked else votes[slot] for slot in set(slots[k]) if slot not in known) / K
+        return bleu + FACT * facts - PLACEHOLDER * len(slots[k])
 
-    return max(range(K), key=lambda k: (len(slots[k].intersection(user)), agreement(k)))
+    return max(range(K), key=worth)

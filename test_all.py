@@ -22,6 +22,7 @@ import subprocess
 import sys
 import threading
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -1691,7 +1692,7 @@ def test_every_adaptation_starts_afresh_and_leaves_the_teacher_alone(domain, mon
 
 
 TINY_DAST = """--vectors none --embedding 6 --hidden 10 --layers 1 --max-span 8 --batch-size 10 --device cpu
-    --lr 0.03 --epochs 2 --shots 2 --runs 2 --adapt-epochs 2 --swaps 1 --replay 2 --candidates 3""".split()
+    --order 2 --lr 0.03 --epochs 2 --shots 2 --runs 2 --adapt-epochs 2 --swaps 1 --replay 2 --candidates 3""".split()
 
 
 @pytest.fixture(scope="session")
@@ -1723,7 +1724,7 @@ def test_dast_run_folder(run_dast, cafes, capsys):
     run = run_dast(*"--embedding 16 --hidden 20 --max-span 14 --adapt-lr 0.02 --adapt-epochs 60".split())
     results = read(run / "results.json")
     runs = results["scores"]["dast"].pop("runs")
-    assert results["speed"].keys() == {"meta_train", "adapt", "decode"} and len(runs) == 2
+    assert results["speed"].keys() == {"meta_train", "rehearse", "adapt", "decode"} and len(runs) == 2
     assert all(results["scores"][system].keys() == DAST_SCORES for system in ("dast", "gold", "empty", "stuffed"))
     assert results["scores"]["dast"] == approx({name: (runs[0][name] + runs[1][name]) / 2 for name in DAST_SCORES})
     assert len(read(run / "predictions.json")) == 8 - 2
@@ -1731,7 +1732,9 @@ def test_dast_run_folder(run_dast, cafes, capsys):
     assert rescore(capsys, cafes, run / "predictions.json") == runs[0]
 
 
-@pytest.mark.parametrize("label, resumes_at", [("meta_train 2/", "meta_train 2/"), ("adapt", "run 1/2")])
+@pytest.mark.parametrize(
+    "label, resumes_at", [("meta_train 2/", "meta_train 2/"), ("rehearse 2/", "rehearse 2/"), ("adapt", "run 1/2")]
+)
 def test_dast_killed_in_any_stage_ends_like_an_unbroken_run(label, resumes_at, run_dast, dast_run, monkeypatch, capsys):
     kill(monkeypatch, run_dast, label)
     capsys.readouterr()
@@ -1973,16 +1976,38 @@ def test_the_shots_tell_slots_plain_words_and_implied_values():
     assert plus.Grounder(toy_domain(), habits)([], [], ["<user>", "plan", "b"]) == ["[cafe]"]  # nobody asks by name
 
 
-def test_replay_takes_the_dialogs_most_like_the_shots():
-    texts = ["a taxi please", "book a table please", "a train please", "book a room please"]
-    shot, *dialogs = (Dialog(text, "", [Turn(text.split(), [])]) for text in ["book a room", *texts])
-    assert [dialog.id for dialog in plus.nearest(dialogs, [shot], 2)] == [texts[3], texts[1]]
+def test_replay_serves_each_shot_in_turn_and_leaves_out_foreign_placeholders():
+    def dialog(*texts):
+        return Dialog("", "", [Turn(*map(str.split, text.split(">"))) for text in texts])
+
+    shots = [dialog("book a table > done [value_reference]", "bye now > bye")]
+    source = dialog("book a room > done [value_reference]", "book it > at [value_area]", "bye > bye", "a taxi > ok")
+    foreign = dialog("book a table > done [value_car]")
+
+    def replayed(dialogs, count):
+        sources = [replace(toy_domain(), dialogs=dialogs)]
+        return [(d is source, t) for _, d, t in plus.replayed(sources, toy_domain(), shots, count)]
+
+    assert replayed([foreign, source], 2) == [(True, 0), (True, 2)]
+    assert sorted(replayed([foreign, source], 9)) == [(True, t) for t in range(4)]
+    assert replayed([foreign], 2) == []
+
+
+@quick
+@given(st.lists(st.sets(st.sampled_from("abcdef")), min_size=1, max_size=8), st.sets(st.sampled_from("abcdefg")))
+def test_nearest_ranks_by_the_cosine_of_tf_idf(bags, shot):
+    def vector(bag):
+        return np.array([math.log(len(bags) / n) * (w in bag) for w in "abcdef" if (n := sum(w in b for b in bags))])
+
+    order = plus.nearest([Turn(sorted(bag), []) for bag in bags], [Turn(sorted(shot), [])], len(bags))
+    cosines = [vector(bags[i]) @ vector(shot) / (np.linalg.norm(vector(bags[i])) or 1) for i in order]
+    assert sorted(order) == list(range(len(bags))) and cosines == approx(sorted(cosines, reverse=True), abs=1e-3)
 
 
 @quick
 @given(st.lists(st.sampled_from(["a", "b", "[value_x]", "[value_y]"]), max_size=8), st.integers(0, 3))
 def test_the_consensus_is_never_the_odd_one_out(reply, place):
-    replies = [["try", *reply]] * 3
+    replies = [["try", *reply]] * 15
     replies.insert(place, ["no", "[value_z]", "here"])
     assert plus.consensus(replies) != place
 
@@ -1992,9 +2017,31 @@ def test_the_consensus_can_be_a_reply_that_was_sampled_once():
     assert plus.consensus([reply.split() for reply in replies]) == 1
 
 
+def test_a_fact_is_worth_giving_unless_the_belief_holds_it():
+    replies = [text.split() for text in ["we have some for you ."] * 9 + ["we have [value_name] for you ."] * 7]
+    assert [plus.consensus(replies, known) for known in ({}, {"name": "b"})] == [9, 0]
+
+
 def test_a_reply_that_gives_what_the_user_names_beats_the_consensus():
-    replies = [["call", "[value_phone]"]] * 3 + [["at", "[value_address]"]]
-    assert [plus.consensus(replies, user.split()) for user in ("hello", "its address ?", "its postcode ?")] == [0, 3, 0]
+    replies = [["it", "is", "[value_phone]"]] * 5 + [["it", "is", "[value_address]"], ["it", "is", "good"]] * 2
+    asked = "hello", "its address ?", "its postcode ?"
+    assert [plus.consensus(replies, asked=user.split()) for user in asked] == [0, 5, 0]
+
+
+def test_rehearsal_lowers_the_dev_loss_and_is_a_stage_of_its_own(run_dast, dast_run, capsys):
+    stages = read(dast_run / "results.json")["stages"]
+    meta, rehearsal = ([point["score"] for point in stages[name]["curve"]] for name in ("meta_train", "rehearse"))
+    assert rehearsal[0] == approx(max(meta)) and max(rehearsal) > max(meta)
+    run_dast("--from", dast_run, "--runs", 1, "--shots", 3, out="a")
+    assert "rehearse: taken from" in capsys.readouterr().err
+    run_dast("--from", dast_run, "--runs", 1, "--rehearse", 1, out="b")
+    err = capsys.readouterr().err
+    assert "meta_train: taken from" in err and "rehearse: not taken" in err
+
+
+def test_a_name_is_never_implied():
+    ground = plus.Grounder(toy_domain(), {"slots": ["name"], "plain": [], "implied": ["b"]})
+    assert ground(["name", "b"], [], ["<user>", "hello"]) == ["[cafe]"]
 
 
 def test_a_sampling_bot_repeats_itself_and_leaves_the_callers_random_numbers_alone(dast_run):

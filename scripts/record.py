@@ -78,12 +78,10 @@ JOBS: dict[str, list[list[str]]] = {  # table -> groups of commands; a group's f
     "plus": [
         *([ttos_job(dataset, seed, PLUS)] for dataset, seeds in SEEDS.items() for seed in seeds),
         *([dast_job(target, "dast", flags) for flags in ("", PLUS)] for target in data.MULTIWOZ),
-        [dast_job("hotel", "dast", flags, order=2) for flags in ("", PLUS)],
     ],
     "plus-ideas": [
         *([ttos_idea_job(idea)] for idea in ttos.PLUS),
         *([dast_job(target, "dast"), *(dast_idea_job(target, idea) for idea in dast.PLUS)] for target in DEV_TARGETS),
-        [dast_job("taxi", "dast"), dast_idea_job("taxi", "replay")],  # afterwards, to explain a loss
     ],
     "demo": [  # seconds, to try the machinery
         [ttos_job("demo", 0, " --max-steps 3" + flags) for flags in ("", KD)],

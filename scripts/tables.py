@@ -220,12 +220,12 @@ def dast_plus_table(results: Results) -> str:
         ]
 
     rows = []
-    for target, order in ("hotel", 2), *((target, 1) for target in data.MULTIWOZ):
-        paper, plus = (dast_job(target, "dast", flags, order) for flags in RECIPES)
-        label = f"{target}{' (dev)' * (target in record.DEV_TARGETS)}, order {order}"
+    for target in data.MULTIWOZ:
+        paper, plus = (dast_job(target, "dast", flags) for flags in RECIPES)
+        label = target + " (dev)" * (target in record.DEV_TARGETS)
         rows.append(row(label, draws_of(results, paper), draws_of(results, plus), [plus]))
     before, after = (multiwoz_means(results, "dast", flags) for flags in RECIPES)
-    rows.append(row("**mean**, order 1", before, after, [dast_job(t, "dast", record.PLUS) for t in data.MULTIWOZ]))
+    rows.append(row("**mean**", before, after, [dast_job(t, "dast", record.PLUS) for t in data.MULTIWOZ]))
     header = ["`plus`: Inform / Success / BLEU", "strict Success: `paper` → `plus`", "Slot F1", "words / placeholders"]
     return markdown(["target", *header], rows)
 
@@ -262,7 +262,8 @@ def headline_table(results: Results) -> str:
         ours = [cell(seeds_of(results, dataset, "ttos", flags), TTOS_SCORES) for flags in RECIPES]
         rows.append([f"TTOS, {name}", "BLEU / entity F1", quoted(ttos.PAPER[dataset]["ttos"]), *ours])
     scores = "Inform / Success / BLEU"
-    ours = [cell(draws_of(results, dast_job("hotel", "dast", flags, order=2)), DAST_SCORES) for flags in RECIPES]
+    defaults = dast_job("hotel", "dast", order=2), dast_job("hotel", "dast", record.PLUS, order=1)
+    ours = [cell(draws_of(results, command), DAST_SCORES) for command in defaults]
     rows.append(["DAST, hotel", scores, quoted(dast.PAPER["hotel"]["dast"][:3]), *ours])
     ours = [cell(multiwoz_means(results, "dast", flags), DAST_SCORES) for flags in RECIPES]
     rows.append(["DAST, MultiWOZ mean, order 1", scores, quoted(MULTIWOZ_MEANS["dast"][:3]), *ours])
