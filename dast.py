@@ -84,7 +84,7 @@ PRESETS: dict[str, dict[str, Any]] = {  # a target's own defaults; flags still w
     "demo": {"vectors": "none", "embedding": 32, "hidden": 40, "epochs": 3, "runs": 3, "lr": 0.01},
 }
 PLUS = {"rehearse": 2, "ground": 1, "swaps": 16, "replay": 1250, "average": 1, "candidates": 16, "answer": 1}
-# What they take over from the paper's settings: the copies show each reply 16 times, and --rehearse needs the time.
+# The ideas take time, which is saved here: the swapped copies stand in for passes, and the first order halves a step.
 PLUS_SAVINGS = {"adapt_epochs": 8, "order": 1}
 TEMPERATURE = 0.8  # of --candidates. It lies between 1 (more Success on dev) and 0.67 (more BLEU)
 # --from may change these, and keep the meta-training:
@@ -547,7 +547,8 @@ def rehearse(run: Run, student: Student, sources: Sequence[Domain]) -> dict[str,
     a large domain is not held to a small one's share of the steps.
     """
     settings, (train, dev) = student.settings, source_examples(sources, student.vocabulary)
-    examples, optimiser = [e for some in train for e in some], common.adam(student.parameters(), 0.6 * settings.lr)
+    examples = [example for some in train for example in some]
+    optimiser = common.adam(student.parameters(), 0.6 * settings.lr)  # a little lower, as training is well along
 
     def step(some: list[Example]) -> tuple[Tensor, int]:
         batch = collate(some, student)
