@@ -84,7 +84,7 @@ PRESETS: dict[str, dict[str, Any]] = {  # a target's own defaults; flags still w
     "demo": {"vectors": "none", "embedding": 32, "hidden": 40, "epochs": 3, "runs": 3, "lr": 0.01},
 }
 PLUS = {"rehearse": 2, "ground": 1, "swaps": 16, "replay": 1250, "average": 1, "candidates": 16, "answer": 1}
-# The ideas take time, which is saved here: the swapped copies stand in for passes, and the first order halves a step.
+# The ideas take time, which is saved here: swapped copies stand in for passes, and the first order is twice as fast.
 PLUS_SAVINGS = {"adapt_epochs": 8, "order": 1}
 TEMPERATURE = 0.8  # of --candidates. It lies between 1 (more Success on dev) and 0.67 (more BLEU)
 # --from may change these, and keep the meta-training:
@@ -330,8 +330,11 @@ class Student(nn.Module):
         A_t = self.decoder_A.follow(span, h, memory, self.embed)
         _, replies = write(self.decoder_R, self.decoder_R.remember(m_t, (B_t, A_t, h_C), batch.width), K)
         if K > 1:  # --recipe plus: back to one a turn
-            users = (plus.users_part(vocabulary.decode(e.context, e.unknown)) * self.settings.answer for e in examples)
-            chosen = [i * K + plus.consensus(replies[i * K : i * K + K], states[i], u) for i, u in enumerate(users)]
+            chosen = []
+            for i, (example, state) in enumerate(zip(examples, states)):
+                user = plus.users_part(vocabulary.decode(example.context, example.unknown))
+                known, asked = plus.known_slots(state, domain), user if self.settings.answer else ()
+                chosen.append(i * K + plus.consensus(replies[i * K : i * K + K], known, asked))
             acts, replies = [acts[i] for i in chosen], [replies[i] for i in chosen]
         return list(zip(beliefs, acts, replies))
 
@@ -471,10 +474,11 @@ def split(source: Domain) -> tuple[list[Dialog], list[Dialog]]:
     return data.draw(source.dialogs, len(source.dialogs) * 9 // 10, random.Random(0))
 
 
-def source_examples(sources: Sequence[Domain], vocabulary: Vocabulary) -> list[list[list[Example]]]:
+def source_examples(sources: Sequence[Domain], vocabulary: Vocabulary) -> tuple[list[list[Example]], ...]:
     """Each source's training examples, and each source's dev examples."""
-    parts = zip(*map(split, sources))
-    return [[labelled_examples(dialogs, source, vocabulary) for dialogs, source in zip(p, sources)] for p in parts]
+    train = [labelled_examples(split(source)[0], source, vocabulary) for source in sources]
+    dev = [labelled_examples(split(source)[1], source, vocabulary) for source in sources]
+    return train, dev
 
 
 def source_key(run: Run, sources: Sequence[Domain], ignoring: Iterable[str]) -> dict[str, Any]:
@@ -543,8 +547,8 @@ def dev_figures(student: Student, teacher: MetaTeacher | None, examples: list[Ex
 def rehearse(run: Run, student: Student, sources: Sequence[Domain]) -> dict[str, Any]:
     """Not in the paper (--rehearse): plain training on the sources, in place, keeping an epoch's mean weights.
 
-    Meta-training leaves the student well short of what they can teach. Here a turn costs a fraction of the time, and
-    a large domain is not held to a small one's share of the steps.
+    After meta-training the student still underfits the sources. Plain steps are cheaper, and count every turn equally.
+    The teacher stays as it is, though the Encoder_C that it reads moves on, and its weights drift a little with that.
     """
     settings, (train, dev) = student.settings, source_examples(sources, student.vocabulary)
     examples = [example for some in train for example in some]
@@ -596,7 +600,7 @@ def adapt(
     order = order[: settings.max_steps or None]
     optimiser, progress = common.adam(student.parameters(), settings.adapt_lr), common.Progress("adapt", len(order), 0)
     mean = common.Average(student.parameters() if settings.average else [])  # --recipe plus; else it does nothing
-    with torch.no_grad():  # the teacher is fixed, so omega is computed once, before the Encoder_C under it moves
+    with torch.no_grad():  # the teacher is fixed, so omega is computed once, before these steps move its Encoder_C
         omegas = {i: token_weights(teacher, student, batches[i]) for i in set(order)}
     for i in order:
         loss = weighted_loss(student(batches[i]), batches[i], omegas[i])

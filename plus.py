@@ -91,8 +91,8 @@ class Grounder:
 
     def __init__(self, domain: Domain, habits: dict[str, Tokens]) -> None:
         self.domain, self.plain = domain, set(habits["plain"])
-        names = {name for slot in domain.offers for name in domain.database.index.get(slot, ())}  # are never implied
-        self.implied = {*habits["implied"], *data.YES_NO, data.DONTCARE} - names
+        names = {name for slot in domain.offers for name in domain.database.index.get(slot, ())}
+        self.implied = {*habits["implied"], *data.YES_NO, data.DONTCARE} - names  # a name has to be said
         self.columns: dict[str, Tokens] = {}  # value -> the columns that hold it. A number or a yes could mean anything
         for slot in (slot for slot in domain.searchable if slot in habits["slots"]):
             for value in domain.database.index[slot]:
@@ -145,7 +145,10 @@ def habits_of(shots: Sequence[Dialog]) -> dict[str, Tokens]:
 def replayed(
     sources: Sequence[Domain], target: Domain, shots: Sequence[Dialog], count: int
 ) -> list[tuple[Domain, Dialog, int]]:
-    """--replay: the `count` source turns most like the shots', of those whose placeholders the target has too."""
+    """--replay: the `count` source turns most like the shots', of those whose placeholders the target has too.
+
+    Each comes as (source, dialog, turn number).
+    """
 
     def slots(turn: Turn) -> set[str]:
         return set(data.placeholders(" ".join(turn.reply)))
@@ -156,51 +159,60 @@ def replayed(
     return [pool[i] for i in nearest([d.turns[t] for _, d, t in pool], turns, count)] if pool else []
 
 
-def nearest(turns: Sequence[Turn], shots: Sequence[Turn], count: int) -> list[int]:
-    """Which `count` of the `turns` are most like the `shots`, by the cosine of their TF-IDF vectors?
+def nearest(turns: Sequence[Turn], wanted: Sequence[Turn], count: int) -> list[int]:
+    """Which `count` of the `turns` are most like the `wanted` ones, by the cosine of their TF-IDF vectors?
 
-    The shots choose in rotation, so a booking is chosen about as often as they have one.
+    The wanted turns choose in rotation, so a booking is chosen about as often as they have one.
     """
 
     def terms(turn: Turn) -> list[tuple[str, ...]]:
-        return sorted({*((w,) for w in turn.user), *(("", w) for w in turn.reply), *(act[1:] for act in turn.acts)})
+        """The user's words, the reply's words, and the acts without their domain."""
+        words = [("user", word) for word in turn.user] + [("reply", word) for word in turn.reply]
+        return sorted({*words, *(("act", act, slot) for _, act, slot in turn.acts)})
 
-    bags, wanted = [*map(terms, turns)], [*map(terms, shots[:count])]
+    bags, choosers = [*map(terms, turns)], [*map(terms, wanted[:count])]  # later ones would never get to choose
     idf = {term: math.log(len(bags) / n) for term, n in Counter(term for bag in bags for term in bag).items()}
     ids = {term: i for i, term in enumerate(idf)}
-    queries = torch.zeros(len(ids), len(wanted))  # (terms, shots)
-    for j, bag in enumerate(wanted):
-        queries[[ids[term] for term in bag if term in ids], j] = 1
-    # Summed over a turn's terms, a shot's column gives their dot product, and a last column of ones its squared norm.
+    has = torch.zeros(len(ids), len(choosers))  # (terms, choosers)
+    for j, bag in enumerate(choosers):
+        has[[ids[term] for term in bag if term in ids], j] = 1
     rows, sizes = torch.tensor([ids[term] for bag in bags for term in bag]).long(), torch.tensor([*map(len, bags)])
-    table = F.pad(queries, (0, 1), value=1) * torch.tensor([*idf.values()]).square().unsqueeze(1)
-    sums = F.embedding_bag(rows, table, sizes.cumsum(0) - sizes, mode="sum")  # (turns, shots + 1)
-    ranks = (sums[:, :-1] / (sums[:, -1:] + 1e-6).sqrt()).topk(min(count, len(bags)), 0).indices
+
+    def sum_over_terms(table: Tensor) -> Tensor:
+        """(terms, columns) -> (turns, columns)."""
+        return F.embedding_bag(rows, table, sizes.cumsum(0) - sizes, mode="sum")
+
+    squares = torch.tensor([*idf.values()]).square().unsqueeze(1)  # (terms, 1)
+    # (turns, choosers). A chooser's own norm is left out, since it does not change its ranking.
+    cosines = sum_over_terms(has * squares) / (sum_over_terms(squares) + 1e-6).sqrt()
+    ranks = cosines.topk(min(count, len(bags)), 0).indices  # everyone's first choice, then everyone's second, ...
     return list(dict.fromkeys(ranks.flatten().tolist()))[:count]
 
 
-# A sure fact is worth 100 points of BLEU, and a placeholder costs 6: enough, on dev, to keep them near the gold number.
-FACT, PLACEHOLDER = 100, 6
+def known_slots(state: State, domain: Domain) -> set[str]:
+    """The slots whose value the user knows, having chosen it. "Any area" and "after ten" leave it open."""
+    bounds = {slot for slot, rule in domain.searchable.items() if rule in ("no earlier", "no later")}
+    return {slot for slot, value in state.items() if value != data.DONTCARE} - bounds
 
 
 def consensus(replies: Sequence[Tokens], known: Collection[str] = (), asked: Collection[str] = ()) -> int:
     """--candidates: which sampled reply is the best bet, if the samples stand for what the right reply might be?
 
-    It earns its BLEU against the samples' mean counts (DeNero et al., 2009), and for each fact that it gives, the share
-    of samples that give it too. A slot that the belief holds is `known` to the user already, and is no fact.
+    Its words earn their BLEU against the samples' mean counts (DeNero et al., 2009). Each fact, a slot that is not
+    `known`, earns the percentage of samples that give it. Every placeholder costs one vote, so its own is no gain.
 
-    --answer passes the user's words as `asked`. A slot that they name, such as "phone", is then sure to be wanted.
+    --answer passes the user's words as `asked`. A fact that they name, such as "phone", then has all the votes.
     """
     K, length = len(replies), metrics.mean([*map(len, replies)])
     grams = [[metrics.ngrams(reply, n) for n in (1, 2, 3, 4)] for reply in replies]
     all_grams = Counter(gram for orders in grams for counts in orders for gram in counts.elements())
     slots = [data.placeholders(" ".join(reply)) for reply in replies]
-    votes = Counter(slot for some in slots for slot in set(some))
+    votes = Counter(slot for some in slots for slot in set(some) if slot not in known)
+    votes.update({slot: K - n for slot, n in votes.items() if slot in asked})
 
     def worth(k: int) -> float:
         matches = [sum(min(count, all_grams[gram] / K) for gram, count in counts.items()) for counts in grams[k]]
         bleu = metrics.bleu_of_counts([*matches, *(counts.total() for counts in grams[k]), length], smoothing=1)
-        facts = sum(K if slot in asked else votes[slot] for slot in set(slots[k]) if slot not in known) / K
-        return bleu + FACT * facts - PLACEHOLDER * len(slots[k])
+        return bleu + 100 * (sum(votes[slot] for slot in set(slots[k])) - len(slots[k])) / K
 
     return max(range(K), key=worth)

@@ -2007,7 +2007,7 @@ def test_nearest_ranks_by_the_cosine_of_tf_idf(bags, shot):
 @quick
 @given(st.lists(st.sampled_from(["a", "b", "[value_x]", "[value_y]"]), max_size=8), st.integers(0, 3))
 def test_the_consensus_is_never_the_odd_one_out(reply, place):
-    replies = [["try", *reply]] * 15
+    replies = [["try", *reply]] * 3
     replies.insert(place, ["no", "[value_z]", "here"])
     assert plus.consensus(replies) != place
 
@@ -2017,9 +2017,20 @@ def test_the_consensus_can_be_a_reply_that_was_sampled_once():
     assert plus.consensus([reply.split() for reply in replies]) == 1
 
 
-def test_a_fact_is_worth_giving_unless_the_belief_holds_it():
+def test_a_fact_is_worth_giving_unless_it_is_known():
     replies = [text.split() for text in ["we have some for you ."] * 9 + ["we have [value_name] for you ."] * 7]
     assert [plus.consensus(replies, known) for known in ({}, {"name": "b"})] == [9, 0]
+
+
+def test_a_fact_that_one_sample_gives_earns_nothing():
+    replies = ["call [value_phone] or see [value_address]", "bye now", "good bye", "bye , thanks"]
+    assert plus.consensus([reply.split() for reply in replies]) != 0
+
+
+def test_the_user_knows_what_they_chose_but_not_what_they_left_open():
+    domain = replace(toy_domain(), searchable={"area": "equal", "price": "equal", "leave": "no earlier"})
+    state = {"area": "north", "price": "dontcare", "leave": "10:00", "people": "2"}
+    assert plus.known_slots(state, domain) == {"area", "people"}
 
 
 def test_a_reply_that_gives_what_the_user_names_beats_the_consensus():

@@ -264,7 +264,7 @@ def headline_table(results: Results) -> str:
     scores = "Inform / Success / BLEU"
     defaults = dast_job("hotel", "dast", order=2), dast_job("hotel", "dast", record.PLUS, order=1)
     ours = [cell(draws_of(results, command), DAST_SCORES) for command in defaults]
-    rows.append(["DAST, hotel", scores, quoted(dast.PAPER["hotel"]["dast"][:3]), *ours])
+    rows.append(["DAST, hotel (`plus`: order 1)", scores, quoted(dast.PAPER["hotel"]["dast"][:3]), *ours])
     ours = [cell(multiwoz_means(results, "dast", flags), DAST_SCORES) for flags in RECIPES]
     rows.append(["DAST, MultiWOZ mean, order 1", scores, quoted(MULTIWOZ_MEANS["dast"][:3]), *ours])
     return markdown(["", "scores", "paper", "`--recipe paper`", "`--recipe plus`"], rows)
