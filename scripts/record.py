@@ -50,7 +50,8 @@ def ttos_idea_job(idea: str) -> str:
 
 
 def dast_idea_job(target: str, idea: str) -> str:
-    return dast_job(target, "dast", f"{PLUS} --runs {IDEA_DRAWS} --{idea} 0")
+    """The gain of `--rehearse` is too small for a few draws to show, so it gets all ten."""
+    return dast_job(target, "dast", PLUS + f" --runs {IDEA_DRAWS}" * (idea != "rehearse") + f" --{idea} 0")
 
 
 MULTIWOZ_GROUPS = [

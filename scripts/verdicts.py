@@ -118,6 +118,7 @@ def dast_verdicts(results: Results) -> Iterator[tuple[str, str, int, Gain | None
         )
 
     authors = versus(record.VARIANT_TARGETS, "dast", "maml", record.AUTHORS_WEIGHTS)
+    rehearsals = [(dast_job(t, "dast", record.PLUS), record.dast_idea_job(t, "rehearse")) for t in record.DEV_TARGETS]
     for claim, where, pairs in [
         ("DAST beats MAML", "MultiWOZ, order 1", versus(data.MULTIWOZ, "dast", "maml")),
         ("DAST beats MAML", "hotel, order 2", versus(["hotel"], "dast", "maml", order=2)),
@@ -130,5 +131,6 @@ def dast_verdicts(results: Results) -> Iterator[tuple[str, str, int, Gain | None
             for where, targets in (("MultiWOZ, order 1", data.MULTIWOZ), ("Schema-Guided, order 2", data.SGD_TARGETS))
         ),
         ("Ours: `plus` beats `paper`", "MultiWOZ, order 1", versus(data.MULTIWOZ, "dast", "dast", record.PLUS)),
+        ("Ours: `--rehearse` adds to that", "restaurant and train", dast_pairs(results, rehearsals)),
     ]:
         yield claim, where, len(pairs), bootstrap(pairs, ratio(0, 1))
