@@ -86,7 +86,7 @@ PRESETS: dict[str, dict[str, Any]] = {  # a target's own defaults; flags still w
 PLUS = {"rehearse": 2, "ground": 1, "swaps": 16, "replay": 1250, "average": 1, "candidates": 16, "answer": 1}
 # The ideas take time, which is saved here: swapped copies stand in for passes, and the first order is twice as fast.
 PLUS_SAVINGS = {"adapt_epochs": 8, "order": 1}
-TEMPERATURE = 0.8  # of --candidates. It lies between 1 (more Success on dev) and 0.67 (more BLEU)
+TEMPERATURE = 0.8  # of --candidates. Chosen on dev: higher gives more Success, and lower more BLEU
 # --from may change these, and keep the meta-training:
 ADAPTATION_SETTINGS = ("target", "shots", "runs", "adapt_lr", "adapt_epochs", "max_span", "recipe", *PLUS)
 
