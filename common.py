@@ -258,10 +258,13 @@ def reverse(x: Tensor, lengths: Tensor) -> Tensor:
 
     With a length of 3, the sequence "a b c <pad>" becomes "c b a <pad>".
     """
-    position = torch.arange(x.shape[1], device=x.device)  # (S,)
+    B, S, _ = x.shape
+    position = torch.arange(S, device=x.device)  # (S,)
     mirrored = lengths.unsqueeze(1) - 1 - position  # (B, S), and negative at padding
     origin = torch.where(mirrored >= 0, mirrored, position)
-    return x.gather(1, origin.unsqueeze(2).expand_as(x))  # result[b, s] = x[b, origin[b, s]]
+    # result[b, s] = x[b, origin[b, s]]. That is fastest as a choice among the B * S rows of x.
+    first_row = S * torch.arange(B, device=x.device).unsqueeze(1)  # (B, 1)
+    return F.embedding(first_row + origin, x.flatten(0, 1))
 
 
 class BiGRU(nn.Module):

@@ -21,7 +21,8 @@ Meta-Learning Setting".
 # student adapts on. "The author's code" is the first author's, which docs/dast.md compares.
 # Some methods and arguments exist so that a variant of the method can replace one part of it.
 # Comments that begin "Paper silent:" or "Differs from paper:" mark this code's own choices.
-# for_each is a loop over batches, which runs them side by side. @graphed_exactly only adds speed.
+# for_each is a loop over batches, which runs them side by side.
+# @graphed_exactly only makes a function faster on a GPU, and @bounded only saves memory.
 
 import support.early  # noqa: F401 (this makes Ctrl-C quiet during the imports below)
 
@@ -50,10 +51,11 @@ from support.devices import decoding_batch
 from support.dialogs import Dialog, draw
 from support.domain import Domain
 from support.errors import InputError, plain_errors
+from support.fast_tanh import tanh
 from support.files import write_json
 from support.flags import Flags, RunSettings, flag, read_settings
 from support.graphs import for_each, graphed_exactly
-from support.memory import in_pieces
+from support.memory import bounded
 from support.pins import GLOVE
 from support.predictions import Predictions
 from support.progress import Progress, log_figures, speed
@@ -354,7 +356,7 @@ class Attention(nn.Module):
     def forward(self, h: Tensor, attended: Attended) -> Tensor:
         """The decoder's state (B, H) -> a reading of each source, side by side (B, sources * H)."""
         query = self.W_a(h).unsqueeze(1)  # (B, 1, H)
-        scores = self.v(torch.tanh(query + attended.keys)).mT  # (B, 1, S)
+        scores = self.v(tanh(query + attended.keys)).mT  # (B, 1, S)
         # Paper silent: as in DAMD, each source has a softmax of its own. The one row of scores is
         # repeated for each source, and the mask hides the other sources' positions.
         weights = common.masked_softmax(scores, attended.in_source)  # (B, sources, S)
@@ -382,7 +384,7 @@ class Decoder(nn.Module):
             start=encoded.start,
             match=match,
             attended=self.attention.prepare(sources),
-            copy_keys=self.copy_key(states).tanh(),
+            copy_keys=tanh(self.copy_key(states)),
             copy_words=torch.cat([source.words for source in sources], 1),
             embed=encoded.embed,
             width=encoded.width,
@@ -405,7 +407,7 @@ class Decoder(nn.Module):
 
     def choices(self, states: Tensor, readings: Tensor, memory: Memory) -> Tensor:
         """What `read` gives -> (B, T, V + S): one softmax over words and positions to copy."""
-        output = self.combine(torch.cat([states, readings], -1)).tanh()  # (B, T, H)
+        output = tanh(self.combine(torch.cat([states, readings], -1)))  # (B, T, H)
         # Paper silent: a word is scored by its own vector, so GloVe helps with a target's words.
         word_scores = F.linear(self.to_word(output), memory.embed.known(), self.word_bias)
         copy_scores = output @ memory.copy_keys.mT  # (B, T, S)
@@ -494,6 +496,7 @@ class Student(nn.Module):
         """The inputs of R_t = Decoder_R(B_t, m_t, A_t, h_C)."""
         return self.decoder_R.remember(encoded, (B_t, A_t, encoded.h_C), m_t)
 
+    @bounded
     def forward(self, batch: Batch) -> list[Tensor]:
         """In training: the cross-entropy (B, T) of each token of the gold belief, act and reply."""
         encoded = self.encode(batch)
@@ -627,6 +630,7 @@ class MetaTeacher(nn.Module):
         self.layers = nn.ModuleList(layers)
         self.W = nn.Linear(settings.hidden, 1, bias=False)
 
+    @bounded
     def forward(self, batch: Batch, student: Student) -> Tensor:
         """omega (B, T): a weight for each token of the reply."""
         words, reply_places = context_and_reply(batch)
@@ -915,8 +919,7 @@ def has_stalled(losses: Sequence[float], settings: Settings) -> bool:
 @graphed_exactly
 def adapt_step(student: Student, optimiser: Optimizer, batch: Batch, omega: Tensor) -> Tensor:
     """One step of gradient descent on the weighted loss of a batch of shots -> that loss."""
-    losses = in_pieces(student, batch)  # student(batch), in less memory if the turns are very long
-    loss = weighted_loss(losses, batch, omega)
+    loss = weighted_loss(student(batch), batch, omega)
     common.descend(optimiser, loss, student.settings.clip)
     return loss.detach()
 

@@ -70,7 +70,7 @@ from scripts import (
     tables,
     verdicts,
 )
-from support import downloads, graphs, memory, parsed, threads
+from support import downloads, fast_tanh, graphs, memory, parsed, threads
 from support.checkpoints import load_file
 from support.database import Table as ValueTable
 from support.devices import pick_device
@@ -1596,31 +1596,54 @@ def test_no_run_mixes_the_host_and_the_device(script, recipe, cafes, run_dast, m
 
 def test_a_batch_in_pieces_has_the_same_gradient_and_keeps_less(domain, monkeypatch):
     net = network().eval()
-    student, _, examples = learners(domain, CPU)
+    student, teacher, examples = learners(domain, CPU, order=2, inner_lr=0.5)
 
     def ttos_loss():
         batch = ttos.collate(EXAMPLES, net)
         return ttos.supervised_loss(net(batch), batch.reply)
 
     def dast_loss():
-        batch = dast.collate(examples, student)
-        losses = memory.in_pieces(student, batch)
-        return dast.weighted_loss(losses, batch, dast.uniform(batch.reply))
+        return meta_loss(student, teacher, dast.collate(examples, student))
 
     def gradient_and_kept(loss_of, model):
         kept = []
         with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
             loss = loss_of()
-        return torch.autograd.grad(loss, [*model.parameters()]), sum(x.numel() for x in kept)
+        sizes = {x.data_ptr(): x.numel() for x in kept}  # each piece keeps the very same weights
+        return torch.autograd.grad(loss, [*model.parameters()]), sum(sizes.values())
 
-    for case in (ttos_loss, net), (dast_loss, student):
+    for case in (ttos_loss, net), (dast_loss, dast.together(student, teacher)):
         whole, kept_whole = gradient_and_kept(*case)
         with monkeypatch.context() as patch:
             patch.setattr(memory, "MOST_PAIRS", 1)
             patch.setattr(memory, "PAIRS_IN_A_PIECE", 1)
             pieced, kept_pieced = gradient_and_kept(*case)
         assert_close(pieced, whole)
-        assert kept_pieced < kept_whole / 4
+        assert kept_pieced < kept_whole / 2
+
+
+def test_a_piece_has_the_same_dropout_when_it_is_computed_again(monkeypatch):
+    monkeypatch.setattr(memory, "MOST_PAIRS", 1)
+    monkeypatch.setattr(memory, "PAIRS_IN_A_PIECE", 1)
+    net = network(dropout=0.5).double().train()
+    batch, bias = ttos.collate(EXAMPLES, net), net.gates.bias
+
+    def loss_at(bias):
+        torch.manual_seed(0)
+        P = torch.func.functional_call(net, {"gates.bias": bias}, (batch,))
+        return ttos.supervised_loss(P, batch.reply)
+
+    assert torch.autograd.gradcheck(loss_at, bias.detach().requires_grad_())
+    assert not torch.equal(net(batch), net(batch))
+
+
+def test_the_fast_tanh_equals_torchs_in_value_and_two_derivatives():
+    def three(tanh):
+        x = torch.linspace(-30, 30, fast_tanh.WORTH_IT, requires_grad=True)
+        (first,) = torch.autograd.grad((y := tanh(x)).sum(), x, create_graph=True)
+        return y, first, *torch.autograd.grad(first.sum(), x)
+
+    assert_close(three(fast_tanh.tanh), three(torch.tanh), rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("dropout", [0, 0.5])

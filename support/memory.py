@@ -6,16 +6,18 @@ again when its gradient is due. That costs time, and leaves the gradient as it i
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+from torch import Tensor, nn
+from torch.func import functional_call
 
 MOST_PAIRS = 2_500_000  # no batch of the papers' corpora has as many
 PAIRS_IN_A_PIECE = 500_000
 ENCODING = 32  # encoding an input word takes the memory of about this many pairs
+WORDS_IN_A_PAIR = 50  # so many scores over the vocabulary take the memory of about one pair
+SECOND_ORDER = 3  # DAST keeps about this many times as much for a pair as TTOS does
 
 
 def pairs_in(batch: Any) -> int:
@@ -25,7 +27,8 @@ def pairs_in(batch: Any) -> int:
     B, T = batch.reply.shape
     words = [field for field in batch if isinstance(field, Tensor) and field.dtype == torch.long]
     S = sum(field.shape[1] for field in words)
-    return B * S * (T + ENCODING)
+    pairs = B * S * (T + ENCODING) + B * T * batch.width // WORDS_IN_A_PAIR
+    return pairs * SECOND_ORDER if hasattr(batch, "belief") else pairs
 
 
 def is_large(batch: Any) -> bool:
@@ -41,26 +44,76 @@ def pieces_of(batch: Any) -> list[Any]:
     ]
 
 
-def in_pieces[Result](forward: Callable[[Any], Result], batch: Any) -> Result:
-    """`forward(batch)`, which gives a tensor or a list of tensors with the batch first.
+Function = Callable[..., Sequence[Tensor]]
 
-    The weights must stay as they are until the backward pass, so MAML's M' cannot be used here.
+
+def pulled_back(function: Function, count: int, *tensors: Tensor) -> Sequence[Tensor]:
+    """(A function's `count` inputs, its outputs' gradients) -> its inputs' gradients."""
+    inputs, gradients = tensors[:count], tensors[count:]
+    is_differentiated = torch.is_grad_enabled()
+    if not is_differentiated:
+        inputs = tuple(x.detach().requires_grad_() for x in inputs)
+    with torch.enable_grad():
+        outputs = function(*inputs)
+    return torch.autograd.grad(
+        outputs, inputs, gradients, create_graph=is_differentiated, materialize_grads=True
+    )
+
+
+class Recomputed(torch.autograd.Function):
+    """function(*inputs), which keeps only its inputs for the backward pass.
+
+    Its gradient is of this kind too. That of torch's checkpoint is not, so at order 2 it keeps all.
     """
-    is_recording = batch.reply.is_cuda and torch.cuda.is_current_stream_capturing()
-    if is_recording or not is_large(batch):
-        return forward(batch)
-    pieces = pieces_of(batch)
-    outputs: list[Any] = [checkpoint(forward, piece, use_reentrant=False) for piece in pieces]
-    if isinstance(outputs[0], Tensor):
-        return torch.cat(outputs)  # type: ignore[return-value]
-    return [torch.cat(parts) for parts in zip(*outputs)]  # type: ignore[return-value]
+
+    @staticmethod
+    def forward(context: Any, function: Function, *inputs: Tensor) -> tuple[Tensor, ...]:
+        context.function = function
+        context.save_for_backward(*inputs)
+        return tuple(function(*inputs))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = context.saved_tensors
+        backwards = functools.partial(pulled_back, context.function, len(inputs))
+        return None, *Recomputed.apply(backwards, *inputs, *gradients)
 
 
-def bounded[Result](forward: Callable[[Any, Any], Result]) -> Callable[[Any, Any], Result]:
-    """`in_pieces` for a network's method."""
+class Method(nn.Module):
+    """One method of a network, as a module for `functional_call`."""
+
+    def __init__(self, network: nn.Module, method: Callable[..., Any]) -> None:
+        super().__init__()
+        self.network = network
+        self.forward = functools.partial(method, network)
+
+
+def recomputed(method: Method, *arguments: Any) -> Sequence[Tensor]:
+    """The method's tensors, by the weights that the network has now, which may be MAML's M'."""
+    weights = dict(method.named_parameters())
+    device = next(iter(weights.values())).device
+    seed = int(torch.randint(2**62, (), device="cpu"))
+
+    def function(*values: Tensor) -> Sequence[Tensor]:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(seed)  # so that dropout is the same each time
+            output = functional_call(method, dict(zip(weights, values)), arguments)
+        return [output] if isinstance(output, Tensor) else output
+
+    return Recomputed.apply(function, *weights.values())
+
+
+def bounded[Forward: Callable[..., Any]](forward: Forward) -> Forward:
+    """For a network's method that takes a batch, and gives one tensor or several, batch first."""
 
     @functools.wraps(forward)
-    def call(network: Any, batch: Any) -> Result:
-        return in_pieces(functools.partial(forward, network), batch)
+    def call(network: nn.Module, batch: Any, *others: Any, **named: Any) -> Any:
+        is_recording = batch.reply.is_cuda and torch.cuda.is_current_stream_capturing()
+        if is_recording or not is_large(batch):
+            return forward(network, batch, *others, **named)
+        method = Method(network, functools.partial(forward, **named))
+        outputs = [recomputed(method, piece, *others) for piece in pieces_of(batch)]
+        joined = [torch.cat(parts) for parts in zip(*outputs)]
+        return joined[0] if len(joined) == 1 else joined
 
-    return call
+    return call  # type: ignore[return-value]
