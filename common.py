@@ -26,8 +26,9 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from support.errors import InputError
 from support.graphs import is_recording
+from support.keys import Key
 from support.progress import Progress, log_figures
-from support.runs import Key, Run
+from support.runs import Run
 
 RunError = InputError  # the name under which docs/own-data.md offers it to callers
 

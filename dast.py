@@ -55,12 +55,13 @@ from support.fast_tanh import tanh
 from support.files import write_json
 from support.flags import Flags, RunSettings, flag, read_settings
 from support.graphs import for_each, graphed_exactly
+from support.keys import Key
 from support.memory import bounded
 from support.pins import GLOVE
 from support.predictions import Predictions
 from support.progress import Progress, log_figures, speed
 from support.reports import report_dast
-from support.runs import Key, Run
+from support.runs import Run
 from support.text import Tokens
 from support.vectors import read_vectors, vectors_file
 

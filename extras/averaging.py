@@ -8,7 +8,8 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
 import common
-from support.runs import Key, Run
+from support.keys import Key
+from support.runs import Run
 
 
 def fit_averaged(

@@ -17,6 +17,7 @@ MOST_PAIRS = 2_500_000  # no batch of the papers' corpora has as many
 PAIRS_IN_A_PIECE = 500_000
 ENCODING = 32  # encoding an input word takes the memory of about this many pairs
 WORDS_IN_A_PAIR = 50  # so many scores over the vocabulary take the memory of about one pair
+TEACHER_SCORES_IN_A_PAIR = 12  # and so do so many of the meta-teacher's, between two tokens
 SECOND_ORDER = 3  # DAST keeps about this many times as much for a pair as TTOS does
 
 
@@ -28,7 +29,9 @@ def pairs_in(batch: Any) -> int:
     words = [field for field in batch if isinstance(field, Tensor) and field.dtype == torch.long]
     S = sum(field.shape[1] for field in words)
     pairs = B * S * (T + ENCODING) + B * T * batch.width // WORDS_IN_A_PAIR
-    return pairs * SECOND_ORDER if hasattr(batch, "belief") else pairs
+    if not hasattr(batch, "belief"):  # it is TTOS's
+        return pairs
+    return SECOND_ORDER * (pairs + B * S * S // TEACHER_SCORES_IN_A_PAIR)
 
 
 def is_large(batch: Any) -> bool:

@@ -23,42 +23,10 @@ from support.errors import InputError
 from support.files import write_atomically, write_json
 from support.fingerprint import Code, edited
 from support.flags import RunSettings, flag_name
+from support.keys import Key, differences
 from support.migration import FORMAT, Saved
 from support.progress import Progress, log
-from support.text import as_name
-
-# The settings and the data that a result depends on: "--flag" -> value, and file name -> blob id.
-Key = dict[str, Any]
-
-
-def by_content(key: Key) -> Key:
-    """A key without the ways in which paths were typed. The files' ids tell the data apart."""
-
-    def domain(name: str) -> str:
-        return as_name(Path(name).resolve().name)
-
-    key = {name: value for name, value in key.items() if name not in ("--dataset", "--vectors")}
-    if "--target" in key:
-        key["--target"] = domain(key["--target"])
-    if "--sources" in key:
-        key["--sources"] = [domain(name) for name in key["--sources"]]
-    return key
-
-
-def differences(old: Key, new: Key) -> str:
-    """The files in which two keys differ, and the flags, with their values in `old`."""
-    old, new = by_content(old), by_content(new)
-    found = []
-    for name in sorted(old | new):
-        if old.get(name) == new.get(name):
-            continue
-        if name.startswith("--"):
-            value = old.get(name, 0)  # an idea that is off is no part of a key
-            values = value if isinstance(value, list) else [value]
-            found.append(" ".join([name.replace("_", "-"), *map(str, values)]))
-        else:
-            found.append(f"other data in {name}")
-    return ", ".join(found[:10])
+from support.reuse import check_retrain, offered, progress_of
 
 
 def lock(folder: Path) -> Callable[[], object]:
@@ -78,28 +46,8 @@ def lock(folder: Path) -> Callable[[], object]:
     return lambda: os.close(handle)
 
 
-def progress_of(checkpoint: Saved | None) -> tuple[bool, int]:
-    """How far a stage has come, for comparing."""
-    if checkpoint is None:
-        return False, 0
-    return checkpoint["done"], len(checkpoint.get("curve", ()))
-
-
-def check_retrain(name: str, source: Path | None) -> None:
-    if source is None:
-        raise InputError("--retrain needs --from, which names the run to start from")
-    stages = sorted({path.stem for path in source.glob("*.pt")} - {"model", "replies"})
-    if name not in stages:
-        raise InputError(f"--retrain {name}: {source} has only the stages {', '.join(stages)}")
-
-
 def free_place(pattern: Callable[[int], Path]) -> Path:
     return next(place for place in map(pattern, itertools.count(1)) if not place.exists())
-
-
-def is_last(name: str) -> bool:
-    """Is a stage the run's result, on which no other stage rests?"""
-    return name == "ttos" or name.startswith("run_")
 
 
 @dataclasses.dataclass
@@ -257,31 +205,13 @@ class Run:
         code = checkpoint.get("code")
         return not code or bool(edited(code, self.code))
 
-    def offered(self, name: str, key: Key, source: Path) -> tuple[Saved | None, str]:
-        """The checkpoint that --from has for a stage, or else why there is none."""
-        path = source / f"{name}.pt"
-        if not path.exists():
-            return None, f"it has no {path.name}"
-        other: Saved = {"code": {}} | load_file(path)
-        if other["done"] and not other["key"].get("--max_steps"):  # a cap spares a finished stage
-            other["key"] |= {flag: key[flag] for flag in key.keys() & {"--max_steps"}}
-        if edited(other["code"], self.code):  # the edit may have added flags
-            fields = dataclasses.fields(self.settings)
-            plain = {f"--{field.name}" for field in fields if not field.metadata.get("idea")}
-            other["key"] = {flag: key[flag] for flag in key.keys() & plain} | other["key"]
-        if changed := differences(other["key"], key):
-            return None, f"its {path.name} has {changed}"
-        if other["done"] and is_last(name) and edited(other["code"], self.code):
-            return None, f"its {path.name} is the result of other code"
-        return other, ""
-
     def take_over(self, name: str, key: Key, own: Saved | None, quiet: bool) -> Saved | None:
         """The checkpoint of --from if that matches and has come further, or else `own`."""
         if name == self.settings.retrain:
             self.source = None
         if self.source is None:
             return own
-        other, cause = self.offered(name, key, self.source)
+        other, cause = offered(name, key, self.source, self.settings)
         if cause and self.is_first_stage and not (own and own["done"]):
             raise InputError(f"--from {self.source}: nothing can be taken over, since {cause}")
         if cause and not quiet and not own:

@@ -13,9 +13,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from support.memory import is_large
+from support.memory import pairs_in
 
 WORKERS = 2  # each holds a batch's activations, so more would multiply the memory
+MOST_PAIRS_SIDE_BY_SIDE = 1_700_000  # larger batches go one at a time, for the same reason
 draws_numbers: set[Any] = set()  # the functions and networks that were seen to use chance
 
 
@@ -46,7 +47,7 @@ def in_threads[Result](function: Callable[..., Result], calls: Sequence[Any]) ->
     """`function(*arguments)` for each of `calls`, in their order. A batch comes last."""
     kind = function, type(calls[0][0])
     is_worth_it = len(calls) > 1 and torch.get_num_threads() >= WORKERS
-    fits_twice = not any(is_large(arguments[-1]) for arguments in calls)
+    fits_twice = all(pairs_in(arguments[-1]) <= MOST_PAIRS_SIDE_BY_SIDE for arguments in calls)
     if not is_worth_it or not fits_twice or kind in draws_numbers:
         return [function(*arguments) for arguments in calls]
     with_gradients = torch.is_grad_enabled()
