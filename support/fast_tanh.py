@@ -22,7 +22,7 @@ class Tanh(torch.autograd.Function):
         context.save_for_backward(output)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:
         return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
 
 
