@@ -62,12 +62,12 @@ from scripts import (
     compare,
     converse,
     counting,
+    efficiency,
     figures,
-    mechanisms,
     planted,
     probe,
     record,
-    tables,
+    reproduce,
     verdicts,
 )
 from support import downloads, fast_tanh, graphs, memory, parsed, threads
@@ -3896,13 +3896,11 @@ def test_the_bootstrap_agrees_with_the_paired_normal_interval():
     )  # unpaired, the interval would be nine times as wide
     first, second = (np.stack([x, np.ones(900)], -1)[None] for x in (base + gains, base))
     gain, half = (
-        verdicts.bootstrap([(first, second)], verdicts.ratio(0, 1)),
+        metrics.bootstrap([(first, second)], metrics.average),
         1.96 * gains.std() / 30,
     )
     assert gain == approx((gains.mean(), gains.mean() - half, gains.mean() + half), abs=half / 10)
-    assert verdicts.verdict(gain) == "holds"
-    for pair in (second, first), (first, first):
-        assert verdicts.verdict(metrics.bootstrap([pair], metrics.average)) == "does not hold"
+    assert metrics.bootstrap([(second, first)], metrics.average).high == approx(-gain.low)
 
 
 @pytest.mark.parametrize("over", ["seeds", "targets"])
@@ -3910,8 +3908,8 @@ def test_a_gain_that_changes_sign_between_seeds_or_targets_is_undecided(over):
     second = np.ones((3, 50, 2))
     first = second + np.array([[4, 0], [1, 0], [-2, 0]])[:, None]
     pairs = [(first, second)] if over == "seeds" else list(zip(first[:, None], second[:, None]))
-    gain = verdicts.bootstrap(pairs, verdicts.ratio(0, 1))
-    assert gain.mean == approx(1) and verdicts.verdict(gain) == "cannot tell"
+    gain = metrics.bootstrap(pairs, metrics.average)
+    assert gain.mean == approx(1) and gain.low < 0 < gain.high
 
 
 def test_more_seeds_do_not_average_away_the_luck_of_the_dialogs():
@@ -3969,27 +3967,83 @@ def test_any_run_is_drawn_as_far_as_it_has_come(ttos_run, dast_run, cafes, monke
     assert "not a run folder" in refusal(capsys, figures.main, "out0")
 
 
-def test_the_records_evidence_adds_up_to_its_scores():
-    results = record.read()
-    assert results.keys() <= {
-        job for groups in record.JOBS.values() for group in groups for job in group
+def test_students_t_equals_the_printed_tables():
+    table = {(0.975, 1): 12.706, (0.975, 2): 4.303, (0.975, 9): 2.262, (0.8, 4): 0.941}
+    for arguments, quantile in table.items():
+        assert verdicts.t_quantile(*arguments) == approx(quantile, abs=1e-3)
+
+
+def test_an_interval_covers_the_true_gain_and_finds_the_least_visible_one():
+    audits = np.random.RandomState(0).normal(0, 2, (1000, 5)).tolist()
+    intervals = [verdicts.interval(gains) for gains in audits]
+    assert np.mean([gain.low < 0 < gain.high for gain in intervals]) == approx(0.95, abs=0.02)
+    visible = math.sqrt(np.mean([verdicts.least_visible(gains) ** 2 for gains in audits]))
+    assert np.mean([gain.low + visible > 0 for gain in intervals]) == approx(0.8, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    "low, high, claimed, expected",
+    [
+        (1, 5, 4, "holds"),
+        (5, 6, 4, "holds"),
+        (1, 3, 4, "holds, but smaller"),
+        (-1, 3, 4, "not found"),
+        (0, 0, 4, "not found"),
+        (-3, -1, 4, "reversed"),
+        (-1, 5, 4, "cannot tell"),
+        (1, 3, None, "holds"),
+        (-1, 3, None, "cannot tell"),
+    ],
+)
+def test_a_verdict_weighs_the_papers_gain(low, high, claimed, expected):
+    assert verdicts.verdict(metrics.Gain((low + high) / 2, low, high), claimed) == expected
+
+
+def test_a_claim_pairs_draws_and_is_held_against_the_papers_gain_on_the_same_targets():
+    success = {"hotel": ([30, 10], [28, 6]), "taxi": ([60, 70], [61, 71]), "train": ([9, 9],)}
+    results = {
+        record.dast_job(target, method): {
+            "config": {"method": method},
+            "scores": {method: {"runs": [{"success": each} for each in draws]}},
+        }
+        for target, both in success.items()
+        for method, draws in zip(("dast", "maml"), both)
     }
-    for result in results.values():
-        by_dialog, scores = result["evidence"]["by_dialog"], result["scores"]
-        if "target" in result["config"]:
-            for marks, draw in zip(
-                by_dialog, scores[result["config"]["method"]]["runs"], strict=True
-            ):
-                assert marks.count("-") == result["config"]["shots"]
-                assert 100 * marks.count("2") / len(marks.replace("-", "")) == approx(
-                    draw["success"]
-                )
-        else:
-            for system, counts in by_dialog.items():
-                again = [verdicts.TTOS_SCORES[name](np.sum(counts, 0)) for name in ("BLEU", "F1")]
-                assert again == approx(
-                    [scores[system]["bleu"], scores[system]["f1_word"]], abs=0.01
-                )
+    (claim,) = verdicts.judged(*verdicts.dast_claims(results))
+    assert claim.gains == [3, -1] and claim.claimed == approx((7.4 + 2.0) / 2)
+
+
+def test_a_curve_by_passes_repeats_the_runs_own_adaptation(run_dast, monkeypatch):
+    flags = "--recipe paper --method maml --adapt-lr 0.05 --adapt-gain 0 --adapt-epochs".split()
+    folders = [run_dast(*flags, passes, out=Path(passes)) for passes in ("12", "25")]
+    short, long = (load_file(each / "results.json")["scores"]["maml"]["runs"] for each in folders)
+    assert short != long
+    monkeypatch.setattr(efficiency, "PASSES", (12,))
+    monkeypatch.setattr(efficiency, "SCORES", tuple(short[0]))
+    curves = efficiency.by_passes(folders[1])
+    for score, draws in curves["maml"].items():
+        assert draws == [approx([a[score], b[score]]) for a, b in zip(short, long)]
+    assert curves["fixed"] != curves["maml"]
+
+
+def test_the_fixed_rule_stresses_domain_words_and_placeholders(domain):
+    student, _, examples = learners(domain)
+    student = student.with_words(["try", "cafe", "[value_name]"], {})
+    replies = [["try", "cafe", "[value_name]"], ["try"]]
+    examples = [
+        example._replace(reply=student.vocabulary.encode_target(reply, {}))
+        for example, reply in zip(examples, replies)
+    ]
+    rule = efficiency.FixedRule(student.settings, {"cafe"})
+    omega = rule(dast.collate(examples, student), student)
+    assert_close(omega, torch.tensor([[1, 3, 3, 1], [4, 4, 0, 0]]) / 8)
+
+
+def test_the_record_is_small_and_holds_only_its_jobs():
+    jobs = {job for groups in record.JOBS.values() for group in groups for job in group}
+    assert record.read().keys() <= jobs and record.RECORD.stat().st_size < 2 * 2**20
+    for command, run in record.read().items():
+        assert run["scores"] and all(file["blob"] for file in run["data"].values()), command
 
 
 def test_every_figure_of_the_docs_is_drawn_from_the_record():
@@ -4001,15 +4055,10 @@ def test_every_figure_of_the_docs_is_drawn_from_the_record():
     )
 
 
-@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", reproduce.PAGES, ids=lambda page: page.name)
 def test_the_docs_tables_are_those_of_the_record(page):
     text = page.read_text(encoding="utf-8")
-    assert "<!-- table " in text and text == tables.with_tables(text, record.read())
-
-
-def test_the_mechanisms_page_is_that_of_its_record():
-    assert record.read(mechanisms.RECORD).keys() <= {*itertools.chain(*mechanisms.GROUPS)}
-    assert mechanisms.page() == mechanisms.PAGE.read_text(encoding="utf-8")
+    assert "<!-- table " in text and text == reproduce.rewritten(page)
 
 
 def keys_in(tree):
@@ -4022,7 +4071,7 @@ def keys_in(tree):
 @functools.cache
 def known_names():
     """What a page may name: modules, their definitions and members, settings, and results' keys."""
-    names = keys_in([*record.read().values(), *record.read(mechanisms.RECORD).values()])
+    names = keys_in([*record.read().values()])
     for path in SOURCES:
         module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
         for name, thing in vars(module).items():

@@ -12,22 +12,85 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from scripts import record, run_figures, tables
+from scripts import efficiency, record, run_figures, tables, verdicts
 from scripts.record import Results
 from support.errors import plain_errors
 
 SYSTEMS = {"student": "S#", "teacher_dp": "T_DP", "teacher_kb": "T_KB", "ttos": "TTOS"}
+CURVES = {"dast": "DAST", "maml": "MAML", "transfer": "transfer", "fixed": "MAML, fixed rule"}
+COLOURS = {
+    "holds": "#00795a",
+    "holds, but smaller": "#2a7fb8",
+    "not found": "#c25400",
+    "reversed": "#a0203c",
+    "cannot tell": "#707070",
+}
+
+
+def draw_claims(axes: Axes, claims: Sequence[verdicts.Claim]) -> None:
+    labels = []
+    for row, claim in enumerate(claims):
+        gain = verdicts.interval(claim.gains)
+        verdict = verdicts.verdict(gain, claim.claimed)
+        colour = COLOURS[verdict]
+        axes.plot([gain.low, gain.high], [row, row], color=colour, linewidth=2.5)
+        axes.plot(gain.mean, row, "o", color=colour)
+        if claim.claimed is not None:
+            axes.plot(claim.claimed, row, "kD", markerfacecolor="white", zorder=3)
+        axes.text(
+            1.02, row, verdict, color=colour, va="center", transform=axes.get_yaxis_transform()
+        )
+        basis = f"{claim.where}, {len(claim.gains)} {claim.unit}"
+        labels.append(f"{claim.text}: {claim.score}\n({basis})")
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(claims)), labels, fontsize=9)
+    axes.set_ylim(len(claims) - 0.5, -0.5)
+
+
+def claims(results: Results) -> Figure:
+    """Every claim of both papers that has a verdict."""
+    dast = verdicts.judged(*verdicts.dast_claims(results))
+    panels = {
+        "TTOS: gain in points": verdicts.judged(*verdicts.ttos_claims(results)),
+        "DAST: gain in points": [claim for claim in dast if claim.score != "weight"],
+        "DAST: extra weight, where a token's mean is 1": [c for c in dast if c.score == "weight"],
+    }
+    panels = {title: some for title, some in panels.items() if some}
+    heights = [len(some) for some in panels.values()]
+    figure = Figure((9, 0.4 * sum(heights) + 0.75 * len(panels) + 0.4), layout="constrained")
+    grid = figure.add_gridspec(len(panels), height_ratios=heights)
+    for row, (title, some) in enumerate(panels.items()):
+        axes = figure.add_subplot(grid[row])
+        draw_claims(axes, some)
+        axes.set_title(title, fontsize=10, loc="left")
+    figure.suptitle("Our gain (●) with its 95% interval, and the paper's gain (◇)")
+    return figure
+
+
+def by_passes(results: Results) -> Figure:
+    """Scores against the passes over the shots."""
+    figure = Figure((9, 3.4), layout="constrained")
+    points = [*map(str, efficiency.PASSES), "default"]
+    for axes, score in zip(figure.subplots(1, 2), efficiency.SCORES):
+        targets, means = tables.mean_curves(results, score)
+        for (name, curve), marker in zip(means.items(), "os^x"):
+            axes.plot(points, curve, marker=marker, label=CURVES[name])
+        axes.set(xlabel="passes over the shots", ylabel=score, title=", ".join(targets))
+    figure.legend(handles=axes.lines, loc="outside right center")
+    return figure
 
 
 def bleu_by_turn(results: Results) -> Figure:
     """TTOS's Figure 2."""
     figure = Figure((6, 3.4), layout="constrained")
-    axes, runs = figure.subplots(), tables.runs_of(results, "camrest")
+    axes = figure.subplots()
+    runs = [run for run in tables.runs_of(results, "camrest") if "bleu_by_turn" in run["evidence"]]
     for (system, label), marker in zip(SYSTEMS.items(), "os^x"):
         bleu = np.mean([run["evidence"]["bleu_by_turn"][system] for run in runs], 0)
         axes.plot(
@@ -36,7 +99,8 @@ def bleu_by_turn(results: Results) -> Figure:
             marker=marker,
             label=label,
         )
-    axes.set(xlabel="turn", ylabel="BLEU", title=f"CamRest test set, mean of {len(runs)} seeds")
+    seeds = ", ".join(str(run["config"]["seed"]) for run in runs)
+    axes.set(xlabel="turn", ylabel="BLEU", title=f"CamRest test set (seeds: {seeds})")
     axes.legend()
     return figure
 
@@ -61,8 +125,8 @@ def learning_curves(results: Results) -> Figure:
             ]
             axes.plot(*zip(*points), marker=".", label=label)
         axes.set(xlabel="epoch", ylabel=f"dev {score}", title="CamRest, seed 0")
-    for method in ("transfer", *record.METHODS):
-        if run := results.get(record.dast_job("hotel", method, order=2)):
+    for method in record.METHODS:
+        if run := results.get(record.dast_job("hotel", method)):
             losses = [-point["score"] for point in run["stages"]["meta_train"]["curve"][1:]]
             meta.plot(range(1, len(losses) + 1), losses, marker=".", label=method)
     meta.set(xlabel="epoch", ylabel="the sources' dev loss", title="Meta-training for hotel")
@@ -85,7 +149,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             pictures = run_figures.of_run(arguments.run)
         else:
             results = record.read()
-            drawers = bleu_by_turn, token_weights, learning_curves
+            drawers = claims, by_passes, bleu_by_turn, token_weights, learning_curves
             pictures = {draw.__name__.replace("_", "-"): draw(results) for draw in drawers}
         out.mkdir(parents=True, exist_ok=True)
         for name, figure in pictures.items():

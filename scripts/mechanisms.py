@@ -1,50 +1,11 @@
-"""Run the jobs behind docs/mechanisms.md, record them, and rewrite that page's tables.
+"""The tables of docs/mechanisms.md, made from the record."""
 
-    python scripts/mechanisms.py
-
-A job that docs/mechanisms.jsonl holds is skipped. All of them take about five hours of one core.
-"""
-
-import statistics
-import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
-from scripts import probe, record, reproduce, tables
-from scripts.record import DEV_TARGETS, Results, dast_job, ttos_job
+from scripts import record, tables
+from scripts.record import CONTROL, DEV_TARGETS, SECOND_ORDER, Results, dast_job, draws_of, ttos_job
 from scripts.tables import cell, markdown
-from support.errors import plain_errors
-from support.files import write_atomically
-
-RECORD = record.ROOT / "docs" / "mechanisms.jsonl"
-PAGE = record.ROOT / "docs" / "mechanisms.md"
-SEEDS = (0, 1, 2)
-METHODS = ("transfer", "maml", "dast")
-CONTROL = " --distill kd --alpha 0"  # the student of `--alpha 0`, without training discriminators
-FROM_RANDOM = ttos_job("camrest", 0, " --epochs 0 --scst-epochs 3 --gan-epochs 0 --teachers dp")
-PAPERS_L2 = dast_job("restaurant", "dast", " --l2 0.01 --epochs 2 --runs 1")
-SECOND_ORDER = dast_job("restaurant", "maml", " --epochs 4 --runs 1", order=2)
-MANY_SHOTS = dast_job("restaurant", "dast", " --shots 400 --runs 1")
-GROUPS = [  # a group's first command trains what the rest share
-    *([ttos_job("camrest", seed), ttos_job("camrest", seed, CONTROL)] for seed in SEEDS),
-    *([dast_job(target, method)] for target in DEV_TARGETS for method in METHODS[:2]),
-    [dast_job("restaurant", "dast"), MANY_SHOTS],
-    [dast_job("train", "dast")],
-    [FROM_RANDOM],
-    [PAPERS_L2],
-    [SECOND_ORDER],
-]
-
-
-def evidence_of(folder: Path, results: dict[str, Any]) -> dict[str, float]:
-    """The figures of scripts/probe.py, for the runs that a table takes them from."""
-    config = results["config"]
-    is_a_side_run = config.get("alpha") == 0 or not config["epochs"] or config.get("shots", 9) != 9
-    return {} if is_a_side_run or config.get("method") == "transfer" else probe.probe(folder)
 
 
 def kept(run: dict[str, Any], stage: str) -> dict[str, float]:
@@ -57,7 +18,7 @@ def epochs(run: dict[str, Any], stage: str) -> str:
 
 
 def ttos_runs(results: Results, flags: str = "") -> list[dict[str, Any]]:
-    commands = [ttos_job("camrest", seed, flags) for seed in SEEDS]
+    commands = [ttos_job("camrest", seed, flags) for seed in record.MECHANISM_SEEDS]
     return [results[command] for command in commands if command in results]
 
 
@@ -77,10 +38,9 @@ def stages_table(results: Results) -> str:
             for score in ("bleu", "f1_micro")
         ]
         means = cell([kept(run, stage) for run in runs], ["bleu", "f1_micro"])
-        test = cell([run["scores"][stage] for run in runs], ["bleu", "f1_word"])
-        rows.append([label, ", ".join(epochs(run, stage) for run in runs), *by_seed, means, test])
+        rows.append([label, ", ".join(epochs(run, stage) for run in runs), *by_seed, means])
     dev = ["dev `bleu`", "dev `f1_micro`", "mean of both"]
-    return markdown(["", "epoch kept", *dev, "test `bleu` / `f1_word`"], rows)
+    return markdown(["", "epoch kept", *dev], rows)
 
 
 def discriminators_table(results: Results) -> str:
@@ -112,31 +72,18 @@ def inner_step_table(results: Results) -> str:
     return markdown(["target", "method", "the same batch", *second_batch], rows)
 
 
-def methods_table(results: Results) -> str:
-    rows = []
-    for label, run in dast_runs(results, *METHODS):
-        draws = run["scores"][label[1]]["runs"]
-        scores = [cell(draws, [name]) for name in ("inform", "success", "bleu", "slot_f1")]
-        plain = results[dast_job(label[0], "transfer")]["scores"]["transfer"]["runs"]
-        gains = [ours["success"] - theirs["success"] for ours, theirs in zip(draws, plain)]
-        error = statistics.stdev(gains) / len(gains) ** 0.5
-        gain = f"{statistics.fmean(gains):+.1f} ± {error:.1f}" if any(gains) else ""
-        rows.append([*label, epochs(run, "meta_train"), *scores, gain])
-    header = ["epoch kept", "Inform", "Success", "BLEU", "Slot F1", "Success less transfer's"]
-    return markdown(["target", "method", *header], rows)
-
-
 def teacher_table(results: Results) -> str:
-    runs = {label[0]: run for label, run in dast_runs(results, "dast")}
-    if PAPERS_L2 in results:
-        runs["restaurant, `--l2 0.01`"] = results[PAPERS_L2]
     rows = []
-    for label, run in runs.items():
-        curve = run["stages"]["meta_train"]["curve"]
-        bound = f"{100 * run['evidence']['weights_at_a_bound']:.1f}%"
-        entropy = f"{kept(run, 'meta_train')['entropy']:.2f}"
-        rows.append([label, entropy, bound, f"{curve[2]['loss_after']:.2f}"])
-    return markdown(["run", "`entropy`", "weights at a bound", "`loss_after` in epoch 2"], rows)
+    for command in dast_job("restaurant", "dast"), *record.WEAKER_L2, record.PAPERS_L2:
+        if run := results.get(command):
+            entropy = f"{kept(run, 'meta_train')['entropy']:.2f}"
+            bound = f"{100 * run['evidence']['weights_at_a_bound']:.1f}%"
+            early_loss = f"{run['stages']['meta_train']['curve'][2]['loss_after']:.2f}"
+            draws = draws_of(results, command)
+            scores = cell(draws, ["success", "bleu"]) if len(draws) > 1 else ""
+            rows.append([f"{run['config']['l2']:g}", entropy, bound, early_loss, scores])
+    figures = ["`entropy`", "weights at a bound", "`loss_after` in epoch 2", "Success / BLEU"]
+    return markdown(["`--l2`", *figures], rows)
 
 
 def orders_table(results: Results) -> str:
@@ -155,22 +102,6 @@ TABLES: tables.Tables = {
     "stages": stages_table,
     "discriminators": discriminators_table,
     "inner-step": inner_step_table,
-    "methods": methods_table,
     "teacher": teacher_table,
     "orders": orders_table,
 }
-
-
-def page() -> str:
-    return tables.with_tables(PAGE.read_text(encoding="utf-8"), record.read(RECORD), TABLES)
-
-
-def main() -> None:
-    with plain_errors(subprocess.CalledProcessError):
-        for group in GROUPS:
-            reproduce.run_group(group, RECORD, Path("runs/mechanisms"), evidence_of)
-    write_atomically(PAGE, page().encode())
-
-
-if __name__ == "__main__":
-    main()

@@ -62,15 +62,19 @@ def against_its_own_copy(folder: Path, epochs: int = 3) -> dict[str, float]:
     return {"d_accuracy_on_a_copy": accuracy}
 
 
-def meta_trained(folder: Path) -> tuple[dast.Student, dast.MetaTeacher | None, Steps]:
-    """The networks that meta-training kept, and the sources' dev turns in random batches."""
+def meta_trained(folder: Path) -> tuple[dast.Student, dast.MetaTeacher | None, list[data.Domain]]:
+    """The networks that meta-training kept, and their sources."""
     settings = dast_plus.Settings(**load_model(folder, "dast.py")["config"])
     sources = data.load_domains(settings.sources)
     dialogs = [dialog for source in sources for dialog in dast.split(source)[0]]
     student = dot_attention.Student(common.Vocabulary(dast.words_of(dialogs)), settings)
     teacher = bounded_teacher.MetaTeacher(settings) if settings.method == "dast" else None
     dast.together(student, teacher).load_state_dict(load_file(folder / "meta_train.pt")["best"])
+    return student, teacher, sources
 
+
+def dev_steps(student: dast.Student, sources: Sequence[data.Domain]) -> Steps:
+    """The sources' dev turns, in random batches."""
     # Each step has two halves of a domain's dev dialogs to draw on, so that a second batch never
     # shares a dialog with the first.
     rng = random.Random(0)
@@ -81,10 +85,10 @@ def meta_trained(folder: Path) -> tuple[dast.Student, dast.MetaTeacher | None, S
             dev = dast.split(source)[1]
             half = dev[step % 2 :: 2] or dev
             examples = dast.labelled_examples(half, source, student.vocabulary)
-            some = common.shuffled(examples, rng)[: settings.batch_size]
+            some = common.shuffled(examples, rng)[: student.settings.batch_size]
             batches.append(dast.collate(some, student))
         steps.append(batches)
-    return student, teacher, steps
+    return steps
 
 
 def second_batch(student: dast.Student, teacher: Any, steps: Steps) -> dict[str, float]:
@@ -139,7 +143,8 @@ def weights_at_a_bound(student: dast.Student, teacher: Any, steps: Steps) -> dic
 def probe(folder: Path) -> dict[str, float]:
     if (folder / "student.pt").exists():
         return against_its_own_copy(folder)
-    student, teacher, steps = meta_trained(folder)
+    student, teacher, sources = meta_trained(folder)
+    steps = dev_steps(student, sources)
     figures = second_batch(student, teacher, steps) | compare_orders(student, teacher, steps)
     if teacher is not None:
         figures |= weights_at_a_bound(student, teacher, steps)

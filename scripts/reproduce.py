@@ -12,29 +12,30 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from scripts import evidence, record, tables
+from scripts import evidence, mechanisms, record, tables
 from scripts.record import JOBS, RECORD, ROOT
 from support.checkpoints import load_file
 from support.errors import plain_errors
 from support.files import write_atomically
 
-Gather = Callable[[Path, dict[str, Any]], dict[str, Any]]  # a run -> the evidence to keep
+PAGES = [ROOT / "README.md", *(ROOT / f"docs/{n}.md" for n in ("results", "mechanisms", "plus"))]
 
 
-def line_of(folder: Path, command: str, commit: str, gather: Gather) -> dict[str, Any]:
+def line_of(folder: Path, command: str, commit: str) -> dict[str, Any]:
     """A finished run as a line of a record."""
     results = load_file(folder / "results.json")
     results["config"] |= {"out": "", "from": ""}  # where it ran is no part of the result
-    return {"command": command, "commit": commit, **results, "evidence": gather(folder, results)}
+    gathered = evidence.gather(command, folder, results)
+    return {"command": command, "commit": commit, **results, "evidence": gathered}
 
 
-def run_group(group: Sequence[str], path: Path, runs: Path, gather: Gather) -> None:
+def run_group(group: Sequence[str], path: Path, runs: Path) -> None:
     describe = ["git", "describe", "--always", "--dirty"]
     commit = subprocess.run(describe, cwd=ROOT, capture_output=True, text=True).stdout.strip()
     folders = {
@@ -51,7 +52,13 @@ def run_group(group: Sequence[str], path: Path, runs: Path, gather: Gather) -> N
         subprocess.run(
             [sys.executable, ROOT / script, *flags, f"--out={folder}", *reuse], check=True
         )
-        record.append(path, line_of(folder, command, commit, gather))
+        record.append(path, line_of(folder, command, commit))
+
+
+def rewritten(page: Path) -> str:
+    """A page's text, with its tables made anew from the record."""
+    text = page.read_text(encoding="utf-8")
+    return tables.with_tables(text, record.read(), tables.TABLES | mechanisms.TABLES)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -76,11 +83,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     with plain_errors(subprocess.CalledProcessError):
         for group in list(groups.values())[rank::processes]:
-            run_group(group, arguments.record, arguments.runs, evidence.gather)
+            run_group(group, arguments.record, arguments.runs)
     if arguments.record == RECORD:
-        for page in tables.PAGES:
-            text = tables.with_tables(page.read_text(encoding="utf-8"), record.read())
-            write_atomically(page, text.encode())
+        for page in PAGES:
+            write_atomically(page, rewritten(page).encode())
 
 
 if __name__ == "__main__":

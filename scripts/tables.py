@@ -4,16 +4,14 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-
-import numpy as np
+from typing import Any
 
 import data
 from extras import dast_plus, ttos_plus
-from scripts import record, verdicts
-from scripts.record import CORPORA, METHODS, SEEDS, Results, dast_job, ttos_job
+from scripts import efficiency, record, verdicts
+from scripts.record import CORPORA, METHODS, SEEDS, Results, dast_job, draws_of, ttos_job
 from support import published
 
-PAGES = [record.ROOT / page for page in ("README.md", "docs/results.md", "docs/plus.md")]
 Scores = dict[str, float]
 Tables = dict[str, Callable[[Results], str]]  # a table's name -> what makes it
 
@@ -31,13 +29,14 @@ OTHERS = {  # TTOS's Tables 1 and 2: other people's systems, as that paper gives
         "GLMP": (14.79, 59.97),
     },
 }
-ABLATIONS = {  # TTOS's Table 5: a row's flags, and the paper's CamRest and In-Car figures
-    "TTOS": ("", "20.45 / 61.5", "17.35 / 55.38"),
-    "without T_DP": (record.WITHOUT_DP, "19.56 / 60.66", "17.02 / 54.69"),
-    "without T_KB": (record.WITHOUT_KB, "19.98 / 59.88", "17.11 / 52.96"),
-    "KD in place of the GAN": (record.KD, "19.79 / 60.1", "16.95 / 53.74"),
-    "control: S# with the same extra steps": (record.CONTROL, "", ""),
-    "the authors' weight and rate": (record.AUTHORS_GAN, "", ""),
+ABLATIONS = {  # a row of TTOS's Table 5, or of ours -> its flags
+    "TTOS": "",
+    "without T_DP": record.WITHOUT_DP,
+    "without T_KB": record.WITHOUT_KB,
+    "KD in place of the GAN": record.KD,
+    "control: S# with the same extra steps": record.CONTROL,
+    "placebo teachers": record.PLACEBO,
+    "the authors' weight and rate": record.AUTHORS_GAN,
 }
 MULTIWOZ_MEANS = {
     "maml": (54.1, 35.5, 7.6, 31.9, 39.5),
@@ -54,6 +53,7 @@ TTOS_SCORES, DAST_SCORES, F1S = (
     published.DAST_COLUMNS[:3],
     published.DAST_COLUMNS[3:],
 )
+NOT_RECORDED = "The runs of this table are not recorded yet."
 STRICT, RECIPES = ("inform_strict", "success_strict"), ("", record.PLUS)
 
 
@@ -68,6 +68,9 @@ def cell(samples: Sequence[Scores], names: Sequence[str]) -> str:
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rows = list(rows)
+    if not rows:
+        return NOT_RECORDED
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
@@ -75,13 +78,27 @@ def quoted(figures: Iterable[float | None]) -> str:
     return " / ".join("–" if figure is None else f"{figure:g}" for figure in figures)
 
 
-def judged(gain: verdicts.Gain | None, digits: int = 1) -> str:
-    if gain is None:
-        return "not run"
-    mean, low, high = (f"{figure:+.{digits}f}" for figure in gain)
-    return f"{verdicts.verdict(gain)}: " + (
-        f"{mean} ({low} to {high})" if any(gain) else "the same replies"
-    )
+def verdicts_table(
+    claims_of: Callable[[Results], Iterable[verdicts.Claim]], results: Results
+) -> str:
+    rows = []
+    for claim in verdicts.judged(*claims_of(results)):
+        gain = verdicts.interval(claim.gains)
+        digits = 2 if claim.score == "weight" else 1
+        mean, low, high = (f"{figure:+.{digits}f}" for figure in gain)
+        rows.append(
+            [
+                claim.text,
+                claim.score,
+                f"{claim.where}, {len(claim.gains)} {claim.unit}",
+                "" if claim.claimed is None else f"{claim.claimed:+.1f}",
+                f"{mean} ({low} to {high})",
+                f"{verdicts.least_visible(claim.gains):.{digits}f}",
+                verdicts.verdict(gain, claim.claimed),
+            ]
+        )
+    header = ["claim", "score", "on", "paper's gain", "our gain", "least visible", "verdict"]
+    return markdown(header, rows)
 
 
 # --------------------------------------------------------------------------------------------- TTOS
@@ -97,6 +114,8 @@ def seeds_of(results: Results, dataset: str, system: str, flags: str = "") -> li
 
 
 def ttos_table(dataset: str, more: Sequence[str], results: Results) -> str:
+    if not runs_of(results, dataset):
+        return NOT_RECORDED
     rows = [
         [f"{name} (quoted)", quoted(paper), *[""] * (len(more) + 2)]
         for name, paper in OTHERS[dataset].items()
@@ -112,9 +131,8 @@ def ttos_table(dataset: str, more: Sequence[str], results: Results) -> str:
 
 
 def case_study_table(results: Results) -> str:
-    turns = [
-        turn for run in runs_of(results, "camrest")[:1] for turn in run["evidence"]["case_study"]
-    ]
+    studies = (run["evidence"].get("case_study") for run in runs_of(results, "camrest"))
+    turns: list[dict[str, str]] = next(filter(None, studies), [])
     rows = [
         [str(t) if who == "user" else "", who, f"`{text}`"]
         for t, turn in enumerate(turns, 1)
@@ -125,46 +143,14 @@ def case_study_table(results: Results) -> str:
 
 def ablation_table(results: Results) -> str:
     rows = []
-    for label, (flags, *papers) in ABLATIONS.items():
-        rows.append([label])
-        for dataset, paper in zip(CORPORA, papers):
-            runs = runs_of(results, dataset, flags)
-            kept = ", ".join(str(run["stages"]["ttos"]["best_epoch"]) for run in runs)
-            rows[-1] += [paper, cell(seeds_of(results, dataset, "ttos", flags), TTOS_SCORES), kept]
-    return markdown(
-        ["", "CamRest: paper", "ours", "epoch kept", "In-Car: paper", "ours", "epoch kept"], rows
-    )
-
-
-def teachers_table(results: Results) -> str:
-    """Each teacher's own reward on dev, epoch by epoch, from S#'s at epoch 0."""
-    rows = []
     for dataset, name in CORPORA.items():
-        for run, teacher in (
-            (run, f"teacher_{kind}") for run in runs_of(results, dataset) for kind in ("dp", "kb")
-        ):
-            curve, best = (
-                [f"{p['score']:.1f}" for p in run["stages"][teacher]["curve"]],
-                run["stages"][teacher]["best_epoch"],
-            )
-            curve[best] = f"**{curve[best]}**"
-            rows.append(
-                [
-                    f"{name}, seed {run['config']['seed']}",
-                    f"`{teacher}`",
-                    curve[0],
-                    ", ".join(curve[1:]),
-                ]
-            )
-    return markdown(["run", "teacher", "S#", "after each SCST epoch"], rows)
-
-
-def ttos_verdicts_table(results: Results) -> str:
-    rows = (
-        [claim, score, *map(judged, gains)]
-        for claim, score, gains in verdicts.ttos_verdicts(results)
-    )
-    return markdown(["claim", "score", *CORPORA.values()], rows)
+        papers = {flags: row[dataset] for flags, row in record.TABLE_5.items()}
+        papers[""] = published.TTOS[dataset]["ttos"]
+        for label, flags in ABLATIONS.items():
+            if seeds := seeds_of(results, dataset, "ttos", flags):
+                paper = quoted(papers.get(flags, ()))
+                rows.append([name, label, paper, cell(seeds, TTOS_SCORES), str(len(seeds))])
+    return markdown(["corpus", "", "paper", "ours", "seeds"], rows)
 
 
 # --------------------------------------------------------------------------------------------- DAST
@@ -172,14 +158,6 @@ def ttos_verdicts_table(results: Results) -> str:
 
 def target_label(target: str) -> str:
     return f"{target} (dev)" if target in record.DEV_TARGETS else target
-
-
-def draws_of(results: Results, command: str) -> list[Scores]:
-    return (
-        results[command]["scores"][results[command]["config"]["method"]]["runs"]
-        if command in results
-        else []
-    )
 
 
 def mean_draws(results: Results, commands: Iterable[str]) -> list[Scores]:
@@ -203,6 +181,10 @@ def multiwoz_means(results: Results, method: str, flags: str = "") -> list[Score
     ]
 
 
+def sgd_means(results: Results, method: str, flags: str = "") -> list[Scores]:
+    return mean_draws(results, [dast_job(target, method, flags) for target in data.SGD_TARGETS])
+
+
 def beside_the_paper(paper: Sequence[float | None], draws: Sequence[Scores]) -> list[str]:
     return [
         quoted(paper[:3]),
@@ -214,33 +196,22 @@ def beside_the_paper(paper: Sequence[float | None], draws: Sequence[Scores]) -> 
 
 
 def dast_table(table: str, results: Results) -> str:
+    on_multiwoz = table == "dast-1"
+    commands = dict.fromkeys(command for group in record.JOBS[table] for command in group)
     rows = []
-    commands = [command for group in record.JOBS[table] for command in group]
-    for target in data.MULTIWOZ if table == "dast-1" else data.SGD_TARGETS:
-        for command in (command for command in commands if command.split()[3] == target):
-            flags, draws = " ".join(command.split()[4:]), draws_of(results, command)
-            method = next((name for name in ("maml", "transfer") if name in flags), "dast")
-            paper = (
-                published.DAST_MULTIWOZ[target].get(method, ())
-                if table == "dast-1" and "author" not in flags
-                else ()
-            )
-            label = [
-                target_label(target),
-                f"`{flags}`" if flags else "none",
-            ]
-            rows.append([*label, *beside_the_paper(paper, draws)])
+    for target in data.MULTIWOZ if on_multiwoz else data.SGD_TARGETS:
+        for command in commands:
+            _, _, _, its_target, *flags = command.split()
+            if its_target == target and command in results:
+                method = results[command]["config"]["method"]
+                paper = published.DAST_MULTIWOZ.get(target, {}).get(method, ())
+                label = [target_label(target), f"`{' '.join(flags)}`" if flags else "none"]
+                rows.append([*label, *beside_the_paper(paper, draws_of(results, command))])
     for method in METHODS:
-        if table == "dast-1":
-            flags, paper, draws = (
-                f"{method}, order 1",
-                MULTIWOZ_MEANS[method],
-                multiwoz_means(results, method),
-            )
-        else:
-            flags, paper = method, published.DAST_SGD[method]
-            draws = mean_draws(results, [dast_job(target, method) for target in data.SGD_TARGETS])
-        rows.append(["**mean**", flags, *beside_the_paper(paper, draws)])
+        papers = MULTIWOZ_MEANS if on_multiwoz else published.DAST_SGD
+        draws = multiwoz_means(results, method) if on_multiwoz else sgd_means(results, method)
+        if draws:
+            rows.append(["**mean**", method, *beside_the_paper(papers.get(method, ()), draws)])
     header = [
         "paper: Inform / Success / BLEU",
         "ours",
@@ -251,27 +222,46 @@ def dast_table(table: str, results: Results) -> str:
     return markdown(["target", "flags", *header], rows)
 
 
+def shots_means(results: Results, method: str, shots: int) -> list[Scores]:
+    commands = [record.table_4_job(target, method, shots) for target in record.TABLE_4_MOST]
+    return mean_draws(results, commands)
+
+
 def shots_table(results: Results) -> str:
     rows = []
-    for shots, (soloist, *papers) in TABLE_4.items():
-        capped = ", ".join(
+    for shots, (soloist, papers_maml, papers_dast) in TABLE_4.items():
+        maml, dast = (shots_means(results, method, shots) for method in ("maml", "dast"))
+        capped = [
             f"{target} {most}" for target, most in record.TABLE_4_MOST.items() if most < shots
-        )
-        rows.append([f"{shots} (capped: {capped})" if capped else str(shots), soloist])
-        for method, paper in zip(METHODS, papers):
-            commands = [record.table_4_job(target, method, shots) for target in record.TABLE_4_MOST]
-            rows[-1] += [paper, cell(mean_draws(results, commands), DAST_SCORES)]
+        ]
+        label = f"{shots} (capped: {', '.join(capped)})" if capped else str(shots)
+        if maml or dast:
+            ours = cell(maml, DAST_SCORES), cell(dast, DAST_SCORES)
+            rows.append([label, soloist, papers_maml, ours[0], papers_dast, ours[1]])
     return markdown(
         ["shots a domain", "SOLOIST (quoted)", "MAML: paper", "ours", "DAST: paper", "ours"], rows
     )
 
 
-def dast_verdicts_table(results: Results) -> str:
-    rows = (
-        [claim, where, str(targets), judged(gain, 2 if claim.startswith("The teacher") else 1)]
-        for claim, where, targets, gain in verdicts.dast_verdicts(results)
-    )
-    return markdown(["claim", "on", "targets", "verdict"], rows)
+def mean_curves(results: Results, score: str) -> tuple[list[str], dict[str, list[float]]]:
+    """The MultiWOZ targets that have DAST's curve and MAML's, and each mean curve over them all."""
+
+    def curves(target: str, name: str) -> list[list[float]]:
+        return verdicts.curves_of(results, target, name, score)
+
+    targets = [t for t in data.MULTIWOZ if curves(t, "dast") and curves(t, "maml")]
+    means = {}
+    for name in (*METHODS, "fixed"):
+        if targets and all(curves(target, name) for target in targets):
+            draws = [draw for target in targets for draw in curves(target, name)]
+            means[name] = [statistics.fmean(point) for point in zip(*draws)]
+    return targets, means
+
+
+def passes_table(results: Results) -> str:
+    _, means = mean_curves(results, "success")
+    rows = ([name, *(f"{point:.1f}" for point in curve)] for name, curve in means.items())
+    return markdown(["Success after passes", *map(str, efficiency.PASSES), "default"], rows)
 
 
 # ------------------------------------------------------------------------------------ --recipe plus
@@ -289,56 +279,36 @@ def fullness(results: Results, commands: Iterable[str]) -> str:
 def ttos_plus_table(results: Results) -> str:
     rows = []
     for dataset, name in CORPORA.items():
+        commands = [ttos_job(dataset, seed, record.PLUS) for seed in SEEDS[dataset]]
         for system in "student", "ttos":
-            ours = [
-                cell(seeds_of(results, dataset, system, flags), [*TTOS_SCORES, "f1_micro"])
-                for flags in RECIPES
-            ]
-            commands = [
-                ttos_job(dataset, seed, record.PLUS) for seed in SEEDS[dataset] if system == "ttos"
-            ]
-            rows.append([name, f"`{system}`", *ours, fullness(results, commands)])
-    return markdown(
-        ["", "", "`paper`: `bleu` / `f1_word` / `f1_micro`", "`plus`", "words / entities"], rows
-    )
+            seeds = seeds_of(results, dataset, system, record.PLUS)
+            scores = cell(seeds, [*TTOS_SCORES, "f1_micro"])
+            counts = fullness(results, commands) if system == "ttos" else ""
+            rows.append([name, f"`{system}`", scores, counts])
+    return markdown(["", "", "`bleu` / `f1_word` / `f1_micro`", "words / entities"], rows)
 
 
-def dast_plus_table(results: Results) -> str:
-    def row(label: str, paper: list[Scores], plus: list[Scores], commands: list[str]) -> list[str]:
-        pairs = [
-            cell(draws, [name]) for name in ("success_strict", "slot_f1") for draws in (paper, plus)
-        ]
-        return [
-            label,
-            cell(plus, DAST_SCORES),
-            " → ".join(pairs[:2]),
-            " → ".join(pairs[2:]),
-            fullness(results, commands),
-        ]
+def dast_plus_table(where: str, results: Results) -> str:
+    def row(label: str, draws: list[Scores], commands: Iterable[str]) -> list[str]:
+        others = (cell(draws, [name]) for name in ("success_strict", "slot_f1"))
+        return [label, cell(draws, DAST_SCORES), *others, fullness(results, commands)]
 
-    rows = []
-    for target in data.MULTIWOZ:
-        paper, plus = (dast_job(target, "dast", flags) for flags in RECIPES)
-        label = target_label(target)
-        rows.append(row(label, draws_of(results, paper), draws_of(results, plus), [plus]))
-    before, after = (multiwoz_means(results, "dast", flags) for flags in RECIPES)
-    rows.append(
-        row("**mean**", before, after, [dast_job(t, "dast", record.PLUS) for t in data.MULTIWOZ])
-    )
-    header = [
-        "`plus`: Inform / Success / BLEU",
-        "strict Success: `paper` → `plus`",
-        "Slot F1",
-        "words / placeholders",
+    jobs = {target: dast_job(target, "dast", record.PLUS) for target in record.TARGETS[where]}
+    rows = [
+        row(target_label(target), draws_of(results, job), [job])
+        for target, job in jobs.items()
+        if job in results
     ]
+    means_of = multiwoz_means if where == "MultiWOZ" else sgd_means
+    if means := means_of(results, "dast", record.PLUS):
+        rows.append(row("**mean**", means, jobs.values()))
+    header = ["Inform / Success / BLEU", "strict Success", "Slot F1", "words / placeholders"]
     return markdown(["target", *header], rows)
 
 
 def ttos_ideas_table(results: Results) -> str:
     jobs = {"`plus`": ttos_job("camrest", 0, record.PLUS)}
-    jobs |= {f"`--{idea} 0`": record.ttos_idea_job(idea) for idea in ttos_plus.PLUS} | {
-        "`paper`": ttos_job("camrest", 0)
-    }
+    jobs |= {f"`--{idea} 0`": record.ttos_idea_job(idea) for idea in ttos_plus.PLUS}
     rows = []
     for label, command in jobs.items():
         stage = results[command]["stages"]["student"] if command in results else {}
@@ -355,7 +325,6 @@ def dast_ideas_table(results: Results) -> str:
         f"`--{idea} 0`": [record.dast_idea_job(t, idea) for t in record.DEV_TARGETS]
         for idea in dast_plus.PLUS
     }
-    jobs |= {"`paper`": [dast_job(target, "dast") for target in record.DEV_TARGETS]}
     names = ("success", "success_strict", "bleu", "slot_f1")
     rows = (
         [
@@ -378,81 +347,82 @@ def headline_table(results: Results) -> str:
             [f"TTOS, {name}", "BLEU / entity F1", quoted(published.TTOS[dataset]["ttos"]), *ours]
         )
     scores = "Inform / Success / BLEU"
-    defaults = dast_job("hotel", "dast", order=2), dast_job("hotel", "dast", record.PLUS, order=1)
+    defaults = record.DEFAULT_HOTEL, dast_job("hotel", "dast", record.PLUS)
     ours = [cell(draws_of(results, command), DAST_SCORES) for command in defaults]
     rows.append(
         [
-            "DAST, hotel (`plus`: order 1)",
+            "DAST, hotel",
             scores,
             quoted(published.DAST_MULTIWOZ["hotel"]["dast"][:3]),
             *ours,
         ]
     )
     ours = [cell(multiwoz_means(results, "dast", flags), DAST_SCORES) for flags in RECIPES]
-    rows.append(["DAST, MultiWOZ mean, order 1", scores, quoted(MULTIWOZ_MEANS["dast"][:3]), *ours])
+    rows.append(["DAST, MultiWOZ mean", scores, quoted(MULTIWOZ_MEANS["dast"][:3]), *ours])
+    ours = [cell(sgd_means(results, "dast", flags), DAST_SCORES) for flags in RECIPES]
+    rows.append(["DAST, Schema-Guided mean", scores, quoted(published.DAST_SGD["dast"][:3]), *ours])
     return markdown(["", "scores", "paper", "`--recipe paper`", "`--recipe plus`"], rows)
 
 
 def intervals_table(results: Results) -> str:
     """Each paper's headline figures against our 95% intervals."""
-    cases = [
-        (
-            f"{name}, {score}",
-            paper,
-            verdicts.ttos_pairs(results, dataset, verdicts.TTOS),
-            verdicts.TTOS_SCORES[score],
-        )
+    cases: list[tuple[str, list[Scores], Sequence[str], Sequence[Any]]] = [
+        (name, seeds_of(results, dataset, "ttos"), TTOS_SCORES, published.TTOS[dataset]["ttos"])
         for dataset, name in CORPORA.items()
-        for score, paper in zip(("BLEU", "F1"), published.TTOS[dataset]["ttos"])
     ]
-    for name, paper in zip(DAST_SCORES, MULTIWOZ_MEANS["dast"]):
-        draws = np.array(
-            [[[draw[name], 1]] for draw in multiwoz_means(results, "dast")]
-        )  # each as one dialog
+    hotel = draws_of(results, record.DEFAULT_HOTEL)
+    cases.append(("hotel", hotel, DAST_SCORES, published.DAST_MULTIWOZ["hotel"]["dast"]))
+    multiwoz = multiwoz_means(results, "dast")
+    cases.append(("MultiWOZ mean", multiwoz, DAST_SCORES, MULTIWOZ_MEANS["dast"]))
+    for shots, (*_, papers_dast) in TABLE_4.items():
+        success = float(papers_dast.split(" / ")[1])
         cases.append(
-            (
-                f"MultiWOZ mean, `{name}`",
-                paper,
-                [(draws,)] if len(draws) else [],
-                verdicts.ratio(0, 1),
-            )
+            (f"{shots} shots", shots_means(results, "dast", shots), ["success"], [success])
         )
     rows = []
-    for label, paper, counts, score in cases:
-        if ours := verdicts.bootstrap(counts, score):
-            stands = (
-                "above"
-                if ours.low > paper
-                else "below"
-                if ours.high < paper
-                else "within its interval"
-            )
-            rows.append([label, f"{paper:g}", "{:.1f} ({:.1f} to {:.1f})".format(*ours), stands])
+    for label, samples, names, papers in cases:
+        for name, paper in zip(names, papers) if len(samples) >= 2 else ():
+            ours = verdicts.interval([sample[name] for sample in samples])
+            stands = "above" if ours.low > paper else "below" if ours.high < paper else "level"
+            interval = "{:.1f} ({:.1f} to {:.1f})".format(*ours)
+            rows.append([f"{label}, `{name}`", f"{paper:g}", interval, stands])
     return markdown(["", "paper", "ours, `--recipe paper`", "ours is"], rows)
+
+
+def recorded_table(results: Results) -> str:
+    rows = []
+    for table, groups in record.JOBS.items():
+        commands = {command for group in groups for command in group}
+        if table != "demo":
+            rows.append([f"`{table}`", f"{len(commands & results.keys())} of {len(commands)}"])
+    return markdown(["table", "commands recorded"], rows)
 
 
 BY_DOMAIN = [f"f1_word_{domain}" for domain in ("schedule", "weather", "navigate")]
 TABLES: Tables = {
     "headline": headline_table,
     "intervals": intervals_table,
+    "recorded": recorded_table,
     "ttos-1": partial(ttos_table, "camrest", ["f1_micro", "f1_macro"]),
     "ttos-2": partial(ttos_table, "incar", ["f1_micro", *BY_DOMAIN]),
     "ttos-3": case_study_table,
     "ttos-5": ablation_table,
-    "teachers": teachers_table,
-    "ttos-verdicts": ttos_verdicts_table,
+    "ttos-verdicts": partial(verdicts_table, verdicts.ttos_claims),
     "dast-1": partial(dast_table, "dast-1"),
     "dast-3": partial(dast_table, "dast-3"),
     "dast-4": shots_table,
-    "dast-verdicts": dast_verdicts_table,
+    "passes": passes_table,
+    "dast-verdicts": partial(verdicts_table, verdicts.dast_claims),
+    "plus-verdicts": partial(verdicts_table, verdicts.plus_claims),
     "ttos-plus": ttos_plus_table,
-    "dast-plus": dast_plus_table,
+    "dast-plus": partial(dast_plus_table, "MultiWOZ"),
+    "sgd-plus": partial(dast_plus_table, "Schema-Guided"),
     "ttos-ideas": ttos_ideas_table,
     "dast-ideas": dast_ideas_table,
 }
 
 
-def with_tables(page: str, results: Results, tables: Tables = TABLES) -> str:
+def with_tables(page: str, results: Results, tables: Tables) -> str:
     """A page with what stands between each `<!-- table NAME -->` and `<!-- end -->` made anew."""
     pattern = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.S)
     return pattern.sub(lambda match: f"{match[1]}{tables[match[2]](results)}\n{match[3]}", page)

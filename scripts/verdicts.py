@@ -1,144 +1,202 @@
-"""Does each claim hold? A paired bootstrap over dialogs, seeds or draws, and targets."""
+"""Does each claim hold, and is the gain as large as the paper's? docs/results.md has the method."""
 
-from collections.abc import Iterator, Sequence
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-import data
-import metrics
-from metrics import Gain, Pair, Rule
+from metrics import Gain
 from scripts import record
-from scripts.record import Results, dast_job, ttos_job
+from scripts.record import CORPORA, Results, dast_job, draws_of, ttos_job
+from support import published
 
 
-def verdict(gain: Gain) -> str:
-    return "holds" if gain.low > 0 else "does not hold" if gain.high <= 0 else "cannot tell"
+def t_quantile(probability: float, degrees: int) -> float:
+    """Student's t, above its median. With t = sqrt(degrees) tan(a), a's density is cos(a)^(d-1)."""
+    angles = np.linspace(0, math.pi / 2, 20_001)
+    density = np.cos(angles) ** (degrees - 1)
+    area = np.cumulative_sum(density[1:] + density[:-1], include_initial=True)
+    angle = np.interp(2 * probability - 1, area / area[-1], angles)
+    return math.sqrt(degrees) * math.tan(angle)
 
 
-def bootstrap(pairs: Sequence[Pair], rule: Rule) -> Gain | None:
-    """None where the record lacks the runs."""
-    return metrics.bootstrap(pairs, rule) if pairs else None
+def standard_error(samples: Sequence[float]) -> float:
+    return statistics.stdev(samples) / math.sqrt(len(samples))
 
 
-def ratio(total: int, count: int) -> Rule:
-    return lambda sums: sums[total] / sums[count]
+def interval(samples: Sequence[float]) -> Gain:
+    """The mean of two or more samples, with its 95% interval."""
+    mean = statistics.fmean(samples)
+    half = t_quantile(0.975, len(samples) - 1) * standard_error(samples)
+    return Gain(mean, mean - half, mean + half)
+
+
+def least_visible(samples: Sequence[float]) -> float:
+    """About the least true gain whose interval would lie above zero in four audits of five."""
+    degrees = len(samples) - 1
+    return (t_quantile(0.975, degrees) + t_quantile(0.8, degrees)) * standard_error(samples)
+
+
+def verdict(gain: Gain, claimed: float | None) -> str:
+    """`claimed` is the gain that the paper reports, if it reports one."""
+    rules_it_out = claimed is not None and gain.high < claimed
+    if gain.low > 0:
+        return "holds, but smaller" if rules_it_out else "holds"
+    if gain.high < 0:
+        return "reversed"
+    return "not found" if rules_it_out else "cannot tell"
+
+
+class Claim(NamedTuple):
+    text: str
+    score: str
+    where: str
+    unit: str  # what each of the gains is of: "seeds", "targets" or "draws"
+    gains: list[float]
+    claimed: float | None = None
 
 
 # --------------------------------------------------------------------------------------------- TTOS
 
-TTOS_SCORES: dict[str, Rule] = {  # from the columns of `evidence.dialog_counts`
-    "BLEU": metrics.bleu_of_counts,
-    "F1": ratio(9, 10),
-    "BLEU reward": ratio(11, 13),
-    "F1 reward": ratio(12, 13),
-}
-TTOS, STUDENT = ("ttos", ""), ("student", "")  # a system, and its run's flags
+System = tuple[str, str]  # a network's name in the scores, and its run's flags
+TTOS, STUDENT, CONTROL = ("ttos", ""), ("student", ""), ("ttos", record.CONTROL)
+PLACEBO, AUTHORS_GAN = ("ttos", record.PLACEBO), ("ttos", record.AUTHORS_GAN)
+TTOS_SCORES = {"BLEU": "bleu", "F1": "f1_word"}
 TTOS_CLAIMS = [
-    ("T_DP beats S#", ["BLEU reward"], ("teacher_dp", ""), STUDENT),
-    ("T_KB beats S#", ["F1 reward"], ("teacher_kb", ""), STUDENT),
+    ("T_DP beats S#", ["BLEU"], ("teacher_dp", ""), STUDENT),
+    ("T_KB beats S#", ["F1"], ("teacher_kb", ""), STUDENT),
     ("TTOS beats S#", ["BLEU", "F1"], TTOS, STUDENT),
-    ("... given the same extra steps", ["BLEU", "F1"], TTOS, ("ttos", record.CONTROL)),
-    ("... at the authors' weight and rate", ["BLEU", "F1"], ("ttos", record.AUTHORS_GAN), STUDENT),
-    ("GAN beats KD", ["BLEU", "F1"], TTOS, ("ttos", record.KD)),
+    ("TTOS beats S# with the same extra steps", ["BLEU", "F1"], TTOS, CONTROL),
+    ("TTOS beats placebo teachers", ["BLEU", "F1"], TTOS, PLACEBO),
+    ("TTOS at the authors' rates beats S#", ["BLEU", "F1"], AUTHORS_GAN, STUDENT),
+    ("The GAN beats KD", ["BLEU", "F1"], TTOS, ("ttos", record.KD)),
     ("T_DP is needed", ["BLEU", "F1"], TTOS, ("ttos", record.WITHOUT_DP)),
     ("T_KB is needed", ["BLEU", "F1"], TTOS, ("ttos", record.WITHOUT_KB)),
-    ("Ours: `plus` beats `paper`", ["BLEU", "F1"], ("ttos", record.PLUS), TTOS),
 ]
+STANDS_FOR = {CONTROL: STUDENT, PLACEBO: STUDENT, AUTHORS_GAN: TTOS}  # the paper has no such runs
 
 
-def ttos_pairs(results: Results, dataset: str, *systems: tuple[str, str]) -> list[Pair]:
-    seeds = [
-        [
-            results[ttos_job(dataset, seed, flags)]["evidence"]["by_dialog"][system]
-            for system, flags in systems
-        ]
-        for seed in record.SEEDS[dataset]
-        if all(ttos_job(dataset, seed, flags) in results for _, flags in systems)
-    ]
-    return [tuple(np.array(seeds).swapaxes(0, 1))] if seeds else []
+def published_score(dataset: str, system: System, score: str) -> float:
+    name, flags = STANDS_FOR.get(system, system)
+    row = record.TABLE_5[flags][dataset] if flags else published.TTOS[dataset][name]
+    return dict(zip(TTOS_SCORES, row))[score]
 
 
-def ttos_verdicts(results: Results) -> Iterator[tuple[str, str, list[Gain | None]]]:
-    """A claim, a score, and the gain on each corpus."""
-    for claim, scores, first, second in TTOS_CLAIMS:
-        for name in scores:
-            pairs = [ttos_pairs(results, dataset, first, second) for dataset in record.CORPORA]
-            yield claim, name, [bootstrap(some, TTOS_SCORES[name]) for some in pairs]
+def gains_by_seed(results: Results, dataset: str, score: str, *systems: System) -> list[float]:
+    gains = []
+    for seed in record.SEEDS[dataset]:
+        runs = [(results.get(ttos_job(dataset, seed, flags)), name) for name, flags in systems]
+        pair = [run["scores"][name][TTOS_SCORES[score]] for run, name in runs if run]
+        if len(pair) == 2:
+            gains.append(pair[0] - pair[1])
+    return gains
+
+
+def ttos_claims(results: Results) -> Iterator[Claim]:
+    for dataset, where in CORPORA.items():
+        for text, scores, *systems in TTOS_CLAIMS:
+            for score in scores:
+                first, second = (published_score(dataset, system, score) for system in systems)
+                gains = gains_by_seed(results, dataset, score, *systems)
+                yield Claim(text, score, where, "seeds", gains, first - second)
 
 
 # --------------------------------------------------------------------------------------------- DAST
 
-
-def dast_pairs(results: Results, commands: Sequence[tuple[str, str]]) -> list[Pair]:
-    def counts(command: str) -> np.ndarray:
-        """Success, and whether the dialog was tested."""
-        marks = np.array([list(draw) for draw in results[command]["evidence"]["by_dialog"]])
-        return np.stack([100.0 * (marks == "2"), marks != "-"], -1)
-
-    return [
-        (counts(first), counts(second))
-        for first, second in commands
-        if first in results and second in results
-    ]
+ByDraw = Callable[[str], list[float]]  # a target -> the gain in each of its draws, if it was run
 
 
-def weight_pairs(results: Results, targets: Sequence[str], kind: str) -> list[Pair]:
-    """The shots of one draw count as one dialog, so that only draws and targets are resampled."""
-    runs = [
-        results[dast_job(target, "dast")]
-        for target in targets
-        if dast_job(target, "dast") in results
-    ]
-    weights = [
-        np.array([[draw[kind], draw["others"]] for draw in run["evidence"]["weights"]])
-        for run in runs
-    ]
-    return [(each[:, :1], each[:, 1:]) for each in weights]
+def versus(results: Results, first: str, second: str) -> list[float]:
+    """The gain in Success of one command over another, in each draw."""
+    pairs = zip(draws_of(results, first), draws_of(results, second))
+    return [ours["success"] - theirs["success"] for ours, theirs in pairs]
 
 
-def dast_verdicts(results: Results) -> Iterator[tuple[str, str, int, Gain | None]]:
-    """A claim, where it is tested, on how many targets, and the gain."""
+def curves_of(results: Results, target: str, name: str, score: str) -> list[list[float]]:
+    """Each draw's score by passes, for a method or for the "fixed" rule on MAML's student."""
+    run = results.get(dast_job(target, "maml" if name == "fixed" else name), {})
+    curves = run.get("evidence", {}).get("by_passes")
+    return curves[name][score] if curves else []
 
-    def versus(
-        targets: Sequence[str], first: str, second: str, flags: str = "", order: int = 0
-    ) -> list[Pair]:
-        return dast_pairs(
-            results,
-            [(dast_job(t, first, flags, order), dast_job(t, second, "", order)) for t in targets],
-        )
 
-    authors = versus(record.VARIANT_TARGETS, "dast", "maml", record.AUTHORS_WEIGHTS)
-    rehearsals = [
-        (dast_job(t, "dast", record.PLUS), record.dast_idea_job(t, "rehearse"))
-        for t in record.DEV_TARGETS
-    ]
-    for claim, where, pairs in [
-        ("DAST beats MAML", "MultiWOZ, order 1", versus(data.MULTIWOZ, "dast", "maml")),
-        ("DAST beats MAML", "hotel, order 2", versus(["hotel"], "dast", "maml", order=2)),
-        ("DAST beats MAML", "Schema-Guided, order 2", versus(data.SGD_TARGETS, "dast", "maml")),
-        ("... with the author's weights", "MultiWOZ, order 1", authors),
-        (
-            "MAML beats plain transfer",
-            "MultiWOZ, order 1",
-            versus(record.TRANSFER_TARGETS, "maml", "transfer"),
-        ),
-        *(
-            (f"The teacher weights {kind} more", where, weight_pairs(results, targets, kind))
-            for kind in ("domain words", "placeholders")
-            for where, targets in (
-                ("MultiWOZ, order 1", data.MULTIWOZ),
-                ("Schema-Guided, order 2", data.SGD_TARGETS),
-            )
-        ),
-        (
-            "Ours: `plus` beats `paper`",
-            "MultiWOZ, order 1",
-            versus(data.MULTIWOZ, "dast", "dast", record.PLUS),
-        ),
-        (
-            "Ours: `--rehearse` adds to that",
-            "restaurant and train",
-            dast_pairs(results, rehearsals),
-        ),
+def head_start(results: Results, name: str) -> ByDraw:
+    """The gain in Success over MAML, as a mean over the points before the default."""
+
+    def by_draw(target: str) -> list[float]:
+        pairs = zip(*(curves_of(results, target, each, "success") for each in (name, "maml")))
+        return [statistics.fmean(ours[:-1]) - statistics.fmean(maml[:-1]) for ours, maml in pairs]
+
+    return by_draw
+
+
+def stress(results: Results, kind: str) -> ByDraw:
+    """The teacher's mean weight on a kind of token, less that on ordinary words."""
+
+    def by_draw(target: str) -> list[float]:
+        evidence = results.get(dast_job(target, "dast"), {}).get("evidence", {})
+        draws = evidence.get("weights_by_kind", [])
+        return [draw[kind] - draw["others"] for draw in draws if kind in draw]
+
+    return by_draw
+
+
+def published_gain(targets: Sequence[str]) -> float:
+    """DAST's Success less MAML's in the paper, on these targets."""
+    rows = [published.DAST_MULTIWOZ.get(target, published.DAST_SGD) for target in targets]
+    success = published.DAST_COLUMNS.index("success")
+    return statistics.fmean(row["dast"][success] - row["maml"][success] for row in rows)  # type: ignore
+
+
+def over_targets(text: str, score: str, by_draw: ByDraw, is_sized: bool) -> Iterator[Claim]:
+    """A claim on each corpus. With `is_sized`, it is held against the paper's gain in Success."""
+    for where, targets in record.TARGETS.items():
+        run = [target for target in targets if by_draw(target)]
+        gains = [statistics.fmean(by_draw(target)) for target in run]
+        claimed = published_gain(run or targets) if is_sized else None
+        yield Claim(text, score, where, "targets", gains, claimed)
+
+
+def dast_claims(results: Results) -> Iterator[Claim]:
+    def methods(first: str, second: str, flags: str = "") -> ByDraw:
+        return lambda t: versus(results, dast_job(t, first, flags), dast_job(t, second))
+
+    on_hotel = published_gain(["hotel"])
+    yield from over_targets("DAST beats MAML", "Success", methods("dast", "maml"), True)
+    seeds = [versus(results, *record.hotel_pair(seed)) for seed in record.HOTEL_SEEDS]
+    gains = [statistics.fmean(draws) for draws in seeds if draws]
+    yield Claim("DAST beats MAML", "Success", "hotel", "seeds", gains, on_hotel)
+    authors = methods("dast", "maml", record.AUTHORS_WEIGHTS)
+    yield from over_targets("DAST with the author's weights beats MAML", "Success", authors, True)
+    yield from over_targets("MAML beats transfer", "Success", methods("maml", "transfer"), False)
+    for text, score, by_draw, is_sized in [
+        ("DAST adapts faster than MAML", "early Success", head_start(results, "dast"), True),
+        ("A fixed rule adapts faster", "early Success", head_start(results, "fixed"), False),
+        ("The teacher stresses domain words", "weight", stress(results, "domain words"), False),
+        ("The teacher stresses placeholders", "weight", stress(results, "placeholders"), False),
     ]:
-        yield claim, where, len(pairs), bootstrap(pairs, ratio(0, 1))
+        yield from over_targets(text, score, by_draw, is_sized)
+        yield Claim(text, score, "hotel", "draws", by_draw("hotel"), on_hotel if is_sized else None)
+
+
+def plus_claims(results: Results) -> Iterator[Claim]:
+    def plus(target: str) -> str:
+        return dast_job(target, "dast", record.PLUS)
+
+    text = "`plus` beats `paper`"
+    for dataset, where in CORPORA.items():
+        for score in TTOS_SCORES:
+            gains = gains_by_seed(results, dataset, score, ("ttos", record.PLUS), TTOS)
+            yield Claim(text, score, where, "seeds", gains)
+    yield from over_targets(
+        text, "Success", lambda t: versus(results, plus(t), dast_job(t, "dast")), False
+    )
+    for target in record.DEV_TARGETS:
+        gains = versus(results, plus(target), record.dast_idea_job(target, "rehearse"))
+        yield Claim("`--rehearse` adds to the rest", "Success", target, "draws", gains)
+
+
+def judged(*claims: Claim) -> list[Claim]:
+    """Those that have the two gains which an interval needs."""
+    return [claim for claim in claims if len(claim.gains) >= 2]
