@@ -22,8 +22,8 @@ SECOND_ORDER = 3  # DAST keeps about this many times as much for a pair as TTOS 
 
 
 def pairs_in(batch: Any) -> int:
-    """Any field of word ids may be attended to. Only a batch has a field `reply`."""
-    if not hasattr(batch, "reply"):
+    """Any field of word ids may be attended to. Only a batch is a named tuple with a `reply`."""
+    if not hasattr(batch, "_fields") or not hasattr(batch, "reply"):
         return 0
     B, T = batch.reply.shape
     words = [field for field in batch if isinstance(field, Tensor) and field.dtype == torch.long]
