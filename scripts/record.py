@@ -102,6 +102,12 @@ BY_PASSES = [  # and these have the curves of scripts/efficiency.py
     if target not in DEV_TARGETS
 ]
 
+MULTIWOZ_GROUPS = [
+    [DEFAULT_HOTEL],
+    *([dast_job(target, method)] for method in METHODS for target in data.MULTIWOZ),
+    *([job] for seed in HOTEL_SEEDS for job in hotel_pair(seed)),
+    *([dast_job(target, "dast", AUTHORS_WEIGHTS)] for target in VARIANT_TARGETS),
+]
 # A table -> groups of commands. A group's first command trains what the rest share.
 JOBS: dict[str, list[list[str]]] = {
     "ttos-1": with_control("camrest", SEEDS["camrest"]),
@@ -110,12 +116,8 @@ JOBS: dict[str, list[list[str]]] = {
         [ttos_job("camrest", seed, flags) for flags in ("", *TABLE_5, PLACEBO, AUTHORS_GAN)]
         for seed in ABLATION_SEEDS
     ],
-    "dast-1": [
-        [DEFAULT_HOTEL],
-        *([dast_job(target, method)] for method in METHODS for target in data.MULTIWOZ),
-        *([job] for seed in HOTEL_SEEDS for job in hotel_pair(seed)),
-        *([dast_job(target, "dast", AUTHORS_WEIGHTS)] for target in VARIANT_TARGETS),
-    ],
+    "dast-1": MULTIWOZ_GROUPS,
+    "dast-2": MULTIWOZ_GROUPS,
     "dast-3": [[dast_job(target, method) for target in data.SGD_TARGETS] for method in METHODS],
     "dast-4": [
         [dast_job(target, method), *(table_4_job(target, method, shots) for shots in TABLE_4_SHOTS)]
