@@ -51,7 +51,7 @@ from support.devices import decoding_batch
 from support.dialogs import Dialog, draw
 from support.domain import Domain
 from support.errors import InputError, plain_errors
-from support.fast_tanh import tanh
+from support.fast_tanh import tanh  # torch.tanh, only faster on a CPU
 from support.files import write_json
 from support.flags import Flags, RunSettings, flag, read_settings
 from support.graphs import for_each, graphed_exactly
