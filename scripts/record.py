@@ -97,7 +97,7 @@ PROBED = [  # these runs' lines have the figures of scripts/probe.py
 ]
 BY_PASSES = [  # and these have the curves of scripts/efficiency.py
     dast_job(target, method)
-    for target in (*data.MULTIWOZ, *data.SGD_TARGETS)
+    for target in data.MULTIWOZ
     for method in METHODS
     if target not in DEV_TARGETS
 ]
