@@ -76,6 +76,12 @@ def dast_idea_job(target: str, idea: str) -> str:
     return dast_job(target, "dast", f"{PLUS}{draws} --{idea} 0")
 
 
+def mended_pair(target: str) -> list[str]:
+    """`plus` with the inner rate and the teacher of `paper`, and with its own."""
+    own = dast_job(target, "dast", f"{PLUS} --seed 1")  # seed 0's run is of an earlier commit
+    return [f"{own} --inner-lr 0.015 --weights paper --l2=-20", own]
+
+
 def with_control(dataset: str, seeds: range) -> list[list[str]]:
     return [[ttos_job(dataset, seed), ttos_job(dataset, seed, CONTROL)] for seed in seeds]
 
@@ -140,6 +146,7 @@ JOBS: dict[str, list[list[str]]] = {
             [dast_job(target, "dast", PLUS), *(dast_idea_job(target, i) for i in dast_plus.PLUS)]
             for target in DEV_TARGETS
         ),
+        *([job] for target in DEV_TARGETS for job in mended_pair(target)),
     ],
     "demo": [  # seconds, to try the machinery
         [ttos_job("demo", 0, " --max-steps 3" + flags) for flags in ("", KD)],

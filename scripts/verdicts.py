@@ -195,6 +195,9 @@ def plus_claims(results: Results) -> Iterator[Claim]:
     for target in record.DEV_TARGETS:
         gains = versus(results, plus(target), record.dast_idea_job(target, "rehearse"))
         yield Claim("`--rehearse` adds to the rest", "Success", target, "draws", gains)
+    for target in record.DEV_TARGETS:
+        gains = versus(results, *record.mended_pair(target))
+        yield Claim("`paper`'s inner rate and teacher add to it", "Success", target, "draws", gains)
 
 
 def judged(*claims: Claim) -> list[Claim]:
