@@ -85,7 +85,7 @@ def verdicts_table(
     for claim in verdicts.judged(*claims_of(results)):
         gain = verdicts.interval(claim.gains)
         digits = 2 if claim.score == "weight" else 1
-        mean, low, high = (f"{figure:+.{digits}f}" for figure in gain)
+        mean, low, high = (f"{figure:+z.{digits}f}" for figure in gain)
         rows.append(
             [
                 claim.text,
