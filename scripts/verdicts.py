@@ -197,7 +197,8 @@ def plus_claims(results: Results) -> Iterator[Claim]:
         yield Claim("`--rehearse` adds to the rest", "Success", target, "draws", gains)
     for target in record.DEV_TARGETS:
         gains = versus(results, *record.mended_pair(target))
-        yield Claim("`paper`'s inner rate and teacher add to it", "Success", target, "draws", gains)
+        text = "`plus` gains from `paper`'s inner rate and teacher"
+        yield Claim(text, "Success", target, "draws", gains)
 
 
 def judged(*claims: Claim) -> list[Claim]:
