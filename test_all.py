@@ -63,6 +63,7 @@ from scripts import (
     converse,
     counting,
     efficiency,
+    evidence,
     figures,
     planted,
     probe,
@@ -3879,6 +3880,17 @@ def test_two_processes_record_what_one_does(monkeypatch):
         python(script, "demo", "--record", "2.jsonl", "--runs", "3").returncode == 0
         and not Path("3").exists()
     )
+
+
+def test_gold_beliefs_mend_a_wrong_belief_but_not_a_wrong_reply():
+    (domain,) = data.load_domains([own_folder()])
+    controls = metrics.controls(domain.dialogs, domain)
+    no_beliefs = {
+        name: [{**turn, "state": {}} for turn in turns] for name, turns in controls["gold"].items()
+    }
+    assert metrics.score_dialogs(no_beliefs, [domain])["inform"] == 0
+    assert evidence.with_gold_beliefs(no_beliefs, domain) == {"inform": 100, "success": 100}
+    assert evidence.with_gold_beliefs(controls["empty"], domain) == {"inform": 0, "success": 0}
 
 
 def test_a_probe_reads_each_kind_of_run(ttos_runs, dast_runs):

@@ -10,6 +10,7 @@ import metrics
 from data import Corpus, Dialog, Domain, Tokens
 from scripts import efficiency, probe, record
 from support.checkpoints import load_file
+from support.predictions import Predictions
 from support.text import placeholders
 
 LAST_TURN = 6  # Figure 2 pools this turn with the later ones, of which there are few
@@ -68,18 +69,33 @@ def weights_by_kind(replies: list[Any], typical: set[str]) -> dict[str, float]:
     return {kind: metrics.mean(weights) for kind, weights in kinds.items()}
 
 
+def with_gold_beliefs(predictions: Predictions, target: Domain) -> dict[str, float]:
+    """Inform and Success of the same replies, had each turn's belief been right."""
+    mended = {
+        dialog.id: [
+            {**said, "state": {target.name: turn.state}}
+            for said, turn in zip(predictions[dialog.id], dialog.turns)
+        ]
+        for dialog in target.dialogs
+        if dialog.id in predictions
+    }
+    scores = metrics.score_dialogs(mended, [target])
+    return {name: scores[name] for name in ("inform", "success")}
+
+
 def of_dast(folder: Path, sources: Sequence[Domain], target: Domain, runs: int) -> dict[str, Any]:
     typical = efficiency.domain_words(sources, target.dialogs)
-    weights, triples = [], []
+    weights, gold_beliefs, triples = [], [], []
     for number in range(1, runs + 1):
         run = load_file(folder / f"run_{number}.pt")
         weights.append(weights_by_kind(run["weights"], typical))
+        gold_beliefs.append(with_gold_beliefs(run["predictions"], target))
         for dialog in target.dialogs:
             for said, turn in zip(run["predictions"].get(dialog.id, []), dialog.turns):
                 reply = said["response"].split()
                 values = {word for word in reply + turn.reply if word.startswith("[value_")}
                 triples.append((reply, turn.reply, values))
-    return {"weights_by_kind": weights, "fullness": fullness(triples)}
+    return {"weights_by_kind": weights, "gold_beliefs": gold_beliefs, "fullness": fullness(triples)}
 
 
 def gather(command: str, folder: Path, results: dict[str, Any]) -> dict[str, Any]:

@@ -160,13 +160,16 @@ def target_label(target: str) -> str:
     return f"{target} (dev)" if target in record.DEV_TARGETS else target
 
 
-def mean_draws(results: Results, commands: Iterable[str]) -> list[Scores]:
-    """The mean of all the commands' first draws, then of their second, and so on."""
-    draws = zip(*(draws_of(results, command) for command in commands))
+def means_by_draw(runs: Iterable[list[Scores]]) -> list[Scores]:
+    """The mean of all the runs' first draws, then of their second, and so on."""
     return [
         {name: statistics.fmean(scores[name] for scores in draw) for name in draw[0]}
-        for draw in draws
+        for draw in zip(*runs)
     ]
+
+
+def mean_draws(results: Results, commands: Iterable[str]) -> list[Scores]:
+    return means_by_draw(draws_of(results, command) for command in commands)
 
 
 def multiwoz_means(results: Results, method: str, flags: str = "") -> list[Scores]:
@@ -220,6 +223,20 @@ def dast_table(table: str, results: Results) -> str:
         "ours",
     ]
     return markdown(["target", "flags", *header], rows)
+
+
+def beliefs_table(results: Results) -> str:
+    """How much of the shortfall on Schema-Guided is the belief's."""
+    names = ("inform", "success")
+    rows = []
+    for recipe, flags in zip(("`--recipe paper`", "`--recipe plus`"), RECIPES):
+        commands = [dast_job(target, "dast", flags) for target in data.SGD_TARGETS]
+        if all(command in results for command in commands):
+            gold = means_by_draw(results[c]["evidence"]["gold_beliefs"] for c in commands)
+            rows.append([recipe, cell(mean_draws(results, commands), names), cell(gold, names)])
+    return markdown(
+        ["mean Inform / Success", "with its own beliefs", "with the gold beliefs"], rows
+    )
 
 
 def shots_means(results: Results, method: str, shots: int) -> list[Scores]:
@@ -410,6 +427,7 @@ TABLES: Tables = {
     "ttos-verdicts": partial(verdicts_table, verdicts.ttos_claims),
     "dast-1": partial(dast_table, "dast-1"),
     "dast-3": partial(dast_table, "dast-3"),
+    "beliefs": beliefs_table,
     "dast-4": shots_table,
     "passes": passes_table,
     "dast-verdicts": partial(verdicts_table, verdicts.dast_claims),
