@@ -13,7 +13,7 @@ Results = dict[str, dict[str, Any]]  # command -> its line of the record
 
 CORPORA = {"camrest": "CamRest", "incar": "In-Car"}
 SEEDS = {"camrest": range(10), "incar": range(3)}
-ABLATION_SEEDS = range(5)  # of CamRest
+ABLATION_SEEDS = range(3, 8)  # five of CamRest's
 PLUS_SEEDS = {"camrest": range(3), "incar": range(1)}
 MECHANISM_SEEDS = range(3)  # of CamRest
 WITHOUT_DP = " --teachers kb"

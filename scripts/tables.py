@@ -85,7 +85,8 @@ def verdicts_table(
     for claim in verdicts.judged(*claims_of(results)):
         gain = verdicts.interval(claim.gains)
         digits = 2 if claim.score == "weight" else 1
-        mean, low, high = (f"{figure:+z.{digits}f}" for figure in gain)
+        mean = f"{gain.mean:+z.{digits}f}"
+        low, high = (f"{end:+.{digits}f}" for end in gain[1:])  # "-0.0" shows the side of zero
         rows.append(
             [
                 claim.text,
@@ -261,24 +262,25 @@ def shots_table(results: Results) -> str:
 
 
 def mean_curves(results: Results, score: str) -> tuple[list[str], dict[str, list[float]]]:
-    """The MultiWOZ targets that have DAST's curve and MAML's, and each mean curve over them all."""
+    """The MultiWOZ targets that have all four curves, and each curve's mean over them."""
 
     def curves(target: str, name: str) -> list[list[float]]:
         return verdicts.curves_of(results, target, name, score)
 
-    targets = [t for t in data.MULTIWOZ if curves(t, "dast") and curves(t, "maml")]
+    names = (*METHODS, "fixed")
+    targets = [target for target in data.MULTIWOZ if all(curves(target, name) for name in names)]
     means = {}
-    for name in (*METHODS, "fixed"):
-        if targets and all(curves(target, name) for target in targets):
-            draws = [draw for target in targets for draw in curves(target, name)]
+    for name in names:
+        if draws := [draw for target in targets for draw in curves(target, name)]:
             means[name] = [statistics.fmean(point) for point in zip(*draws)]
     return targets, means
 
 
 def passes_table(results: Results) -> str:
-    _, means = mean_curves(results, "success")
+    targets, means = mean_curves(results, "success")
     rows = ([name, *(f"{point:.1f}" for point in curve)] for name, curve in means.items())
-    return markdown(["Success after passes", *map(str, efficiency.PASSES), "default"], rows)
+    title = f"Success on {', '.join(targets)}, after passes"
+    return markdown([title, *map(str, efficiency.PASSES), "default"], rows)
 
 
 # ------------------------------------------------------------------------------------ --recipe plus
