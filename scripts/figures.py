@@ -75,14 +75,19 @@ def claims(results: Results) -> Figure:
 
 def by_passes(results: Results) -> Figure:
     """Scores against the passes over the shots."""
-    figure = Figure((9, 3.4), layout="constrained")
+    figure = Figure((10, 5.5), layout="constrained")
     points = [*map(str, efficiency.PASSES), "default"]
-    for axes, score in zip(figure.subplots(1, 2), efficiency.SCORES):
-        targets, means = tables.mean_curves(results, score)
-        for (name, curve), marker in zip(means.items(), "os^x"):
-            axes.plot(points, curve, marker=marker, label=CURVES[name])
-        axes.set(xlabel="passes over the shots", ylabel=score, title=", ".join(targets))
-    figure.legend(handles=axes.lines, loc="outside right center")
+    styles = {name: f"C{i}{marker}-" for i, (name, marker) in enumerate(zip(CURVES, "os^x"))}
+    lines = {}
+    for row, score in enumerate(efficiency.SCORES):
+        targets = tables.mean_curves(results, score)
+        for column, (target, curves) in enumerate(targets.items()):
+            axes = figure.add_subplot(2, len(targets), row * len(targets) + column + 1)
+            for name, curve in curves.items():
+                (lines[CURVES[name]],) = axes.plot(points, curve, styles[name])
+            axes.set(ylabel=score, title=target)
+    figure.supxlabel("passes over the shots")
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines))
     return figure
 
 

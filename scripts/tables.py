@@ -261,26 +261,26 @@ def shots_table(results: Results) -> str:
     )
 
 
-def mean_curves(results: Results, score: str) -> tuple[list[str], dict[str, list[float]]]:
-    """The MultiWOZ targets that have all four curves, and each curve's mean over them."""
-
-    def curves(target: str, name: str) -> list[list[float]]:
-        return verdicts.curves_of(results, target, name, score)
-
-    names = (*METHODS, "fixed")
-    targets = [target for target in data.MULTIWOZ if all(curves(target, name) for name in names)]
-    means = {}
-    for name in names:
-        if draws := [draw for target in targets for draw in curves(target, name)]:
-            means[name] = [statistics.fmean(point) for point in zip(*draws)]
-    return targets, means
+def mean_curves(results: Results, score: str) -> dict[str, dict[str, list[float]]]:
+    """A MultiWOZ target -> each of its recorded curves, as a mean over the draws."""
+    means: dict[str, dict[str, list[float]]] = {}
+    for target in data.MULTIWOZ:
+        for name in (*METHODS, "fixed"):
+            if draws := verdicts.curves_of(results, target, name, score):
+                curve = [statistics.fmean(point) for point in zip(*draws)]
+                means.setdefault(target, {})[name] = curve
+    return means
 
 
 def passes_table(results: Results) -> str:
-    targets, means = mean_curves(results, "success")
-    rows = ([name, *(f"{point:.1f}" for point in curve)] for name, curve in means.items())
-    title = f"Success on {', '.join(targets)}, after passes"
-    return markdown([title, *map(str, efficiency.PASSES), "default"], rows)
+    rows = (
+        [target, name, *(f"{point:.1f}" for point in curve)]
+        for target, curves in mean_curves(results, "success").items()
+        for name, curve in curves.items()
+    )
+    return markdown(
+        ["target", "Success after passes", *map(str, efficiency.PASSES), "default"], rows
+    )
 
 
 # ------------------------------------------------------------------------------------ --recipe plus
