@@ -77,17 +77,19 @@ def by_passes(results: Results) -> Figure:
     """Scores against the passes over the shots."""
     figure = Figure((10, 5.5), layout="constrained")
     points = [*map(str, efficiency.PASSES), "default"]
-    styles = {name: f"C{i}{marker}-" for i, (name, marker) in enumerate(zip(CURVES, "os^x"))}
-    lines = {}
+    markers = dict(zip(CURVES, "os^x"))
+    colours = {name: f"C{i}" for i, name in enumerate(CURVES)}  # the same in every panel
+    legend = {}
     for row, score in enumerate(efficiency.SCORES):
         targets = tables.mean_curves(results, score)
         for column, (target, curves) in enumerate(targets.items()):
             axes = figure.add_subplot(2, len(targets), row * len(targets) + column + 1)
             for name, curve in curves.items():
-                (lines[CURVES[name]],) = axes.plot(points, curve, styles[name])
+                (line,) = axes.plot(points, curve, marker=markers[name], color=colours[name])
+                legend[CURVES[name]] = line
             axes.set(ylabel=score, title=target)
     figure.supxlabel("passes over the shots")
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines))
+    figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(legend))
     return figure
 
 
