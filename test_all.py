@@ -3893,6 +3893,14 @@ def test_gold_beliefs_mend_a_wrong_belief_but_not_a_wrong_reply():
     assert evidence.with_gold_beliefs(controls["empty"], domain) == {"inform": 0, "success": 0}
 
 
+def test_a_cut_reply_shows_in_its_length_and_in_its_reward():
+    gold = [list("abcdefgh"), list("ijkl")]
+    replies = [list("abcd"), list("ijkl")]  # every n-gram matches, so only brevity costs
+    figures = evidence.behind_bleu(replies, gold)
+    assert figures["length"] == pytest.approx(8 / 12)
+    assert figures["sentence_bleu"] == pytest.approx((100 / math.e + 100) / 2)
+
+
 def test_a_probe_reads_each_kind_of_run(ttos_runs, dast_runs):
     assert probe.probe(ttos_runs["paper"])["d_accuracy_on_a_copy"] == approx(0.5, abs=0.3)
     figures = probe.probe(dast_runs["paper"])

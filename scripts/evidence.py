@@ -36,6 +36,13 @@ def fullness(triples: Iterable[tuple[Tokens, Tokens, Collection[str]]]) -> dict[
     return {kind: ours[kind] / max(gold[kind], 1) for kind in ("words", "values")}
 
 
+def behind_bleu(replies: Sequence[Tokens], gold: Sequence[Tokens]) -> dict[str, float]:
+    """The replies' length as a multiple of gold's, and their mean reward from T_DP, times 100."""
+    length = sum(map(len, replies)) / sum(map(len, gold))
+    rewards = [metrics.sentence_bleu(*pair) for pair in zip(replies, gold, strict=True)]
+    return {"length": length, "sentence_bleu": metrics.mean(rewards)}
+
+
 def of_ttos(folder: Path, corpus: Corpus, systems: Iterable[str]) -> dict[str, Any]:
     test = corpus.splits["test"]
     saved = load_file(folder / "replies.pt")
@@ -44,8 +51,10 @@ def of_ttos(folder: Path, corpus: Corpus, systems: Iterable[str]) -> dict[str, A
         flat = iter(saved[system])
         replies[system] = [[next(flat) for _ in dialog.turns] for dialog in test]
     turns = [turn for dialog in test for turn in dialog.turns]
+    gold = [turn.reply for turn in turns]
     evidence: dict[str, Any] = {
         "bleu_by_turn": {system: bleu_by_turn(some, test) for system, some in replies.items()},
+        "behind_bleu": {system: behind_bleu(saved[system], gold) for system in replies},
         "fullness": fullness(
             (reply, turn.reply, metrics.named_entities(reply + turn.reply, turn, corpus.entities))
             for reply, turn in zip(saved["ttos"], turns)

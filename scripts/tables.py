@@ -131,6 +131,19 @@ def ttos_table(dataset: str, more: Sequence[str], results: Results) -> str:
     )
 
 
+def lengths_table(results: Results) -> str:
+    """Each network's BLEU beside the length of its replies, on the seeds that recorded it."""
+    rows = []
+    for dataset, name in CORPORA.items():
+        runs = [run for run in runs_of(results, dataset) if "behind_bleu" in run["evidence"]]
+        for system in published.TTOS[dataset] if runs else ():
+            seeds = [run["scores"][system] | run["evidence"]["behind_bleu"][system] for run in runs]
+            scores = [cell(seeds, [score]) for score in ("bleu", "sentence_bleu")]
+            length = statistics.fmean(seed["length"] for seed in seeds)
+            rows.append([name, f"`{system}`", *scores, f"{length:.2f}", str(len(seeds))])
+    return markdown(["corpus", "", "BLEU", "T_DP's reward", "length", "seeds"], rows)
+
+
 def case_study_table(results: Results) -> str:
     studies = (run["evidence"].get("case_study") for run in runs_of(results, "camrest"))
     turns: list[dict[str, str]] = next(filter(None, studies), [])
@@ -424,6 +437,7 @@ TABLES: Tables = {
     "recorded": recorded_table,
     "ttos-1": partial(ttos_table, "camrest", ["f1_micro", "f1_macro"]),
     "ttos-2": partial(ttos_table, "incar", ["f1_micro", *BY_DOMAIN]),
+    "lengths": lengths_table,
     "ttos-3": case_study_table,
     "ttos-5": ablation_table,
     "ttos-verdicts": partial(verdicts_table, verdicts.ttos_claims),
