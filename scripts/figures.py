@@ -55,9 +55,13 @@ def draw_claims(axes: Axes, claims: Sequence[verdicts.Claim]) -> None:
 
 def claims(results: Results) -> Figure:
     """Every claim of both papers that has a verdict."""
+    ttos = verdicts.judged(*verdicts.ttos_claims(results))
     dast = verdicts.judged(*verdicts.dast_claims(results))
     panels = {
-        "TTOS: gain in points": verdicts.judged(*verdicts.ttos_claims(results)),
+        f"TTOS on {corpus}: gain in points": [claim for claim in ttos if claim.where == corpus]
+        for corpus in record.CORPORA.values()
+    }
+    panels |= {
         "DAST: gain in points": [claim for claim in dast if claim.score != "weight"],
         "DAST: extra weight, where a token's mean is 1": [c for c in dast if c.score == "weight"],
     }
@@ -75,7 +79,8 @@ def claims(results: Results) -> Figure:
 
 def by_passes(results: Results) -> Figure:
     """Scores against the passes over the shots."""
-    figure = Figure((10, 5.5), layout="constrained")
+    columns = len(tables.mean_curves(results, "success"))
+    figure = Figure((3.4 * columns, 5.5), layout="constrained")
     points = [*map(str, efficiency.PASSES), "default"]
     markers = dict(zip(CURVES, "os^x"))
     colours = {name: f"C{i}" for i, name in enumerate(CURVES)}  # the same in every panel
@@ -83,7 +88,7 @@ def by_passes(results: Results) -> Figure:
     for row, score in enumerate(efficiency.SCORES):
         targets = tables.mean_curves(results, score)
         for column, (target, curves) in enumerate(targets.items()):
-            axes = figure.add_subplot(2, len(targets), row * len(targets) + column + 1)
+            axes = figure.add_subplot(2, columns, row * columns + column + 1)
             for name, curve in curves.items():
                 (line,) = axes.plot(points, curve, marker=markers[name], color=colours[name])
                 legend[CURVES[name]] = line

@@ -275,14 +275,14 @@ def shots_table(results: Results) -> str:
 
 
 def mean_curves(results: Results, score: str) -> dict[str, dict[str, list[float]]]:
-    """A MultiWOZ target -> each of its recorded curves, as a mean over the draws."""
+    """A MultiWOZ target -> each curve, as a mean over the draws, if it has two to compare."""
     means: dict[str, dict[str, list[float]]] = {}
     for target in data.MULTIWOZ:
         for name in (*METHODS, "fixed"):
             if draws := verdicts.curves_of(results, target, name, score):
                 curve = [statistics.fmean(point) for point in zip(*draws)]
                 means.setdefault(target, {})[name] = curve
-    return means
+    return {target: curves for target, curves in means.items() if len(curves) >= 2}
 
 
 def passes_table(results: Results) -> str:
