@@ -79,16 +79,18 @@ def claims(results: Results) -> Figure:
 
 def by_passes(results: Results) -> Figure:
     """Scores against the passes over the shots."""
-    columns = len(tables.mean_curves(results, "success"))
-    figure = Figure((3.4 * columns, 5.5), layout="constrained")
+    targets = list(tables.mean_curves(results, "success"))
+    figure = Figure((9, 1.9 * len(targets) + 0.8), layout="constrained")
+    grid = figure.add_gridspec(len(targets), len(efficiency.SCORES))
     points = [*map(str, efficiency.PASSES), "default"]
     markers = dict(zip(CURVES, "os^x"))
     colours = {name: f"C{i}" for i, name in enumerate(CURVES)}  # the same in every panel
     legend = {}
-    for row, score in enumerate(efficiency.SCORES):
-        targets = tables.mean_curves(results, score)
-        for column, (target, curves) in enumerate(targets.items()):
-            axes = figure.add_subplot(2, columns, row * columns + column + 1)
+    for column, score in enumerate(efficiency.SCORES):
+        for row, (target, curves) in enumerate(tables.mean_curves(results, score).items()):
+            if not np.any(list(curves.values())):  # police has empty beliefs, so no Slot F1
+                continue
+            axes = figure.add_subplot(grid[row, column])
             for name, curve in curves.items():
                 (line,) = axes.plot(points, curve, marker=markers[name], color=colours[name])
                 legend[CURVES[name]] = line
