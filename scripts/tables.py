@@ -239,23 +239,33 @@ def dast_table(table: str, results: Results) -> str:
     return markdown(["target", "flags", *header], rows)
 
 
+def gold_beliefs_cell(results: Results, commands: Sequence[str]) -> str:
+    """Mean Inform / Success of these runs' replies, had each turn's belief been right."""
+    draws: list[Scores] = []
+    if all(command in results for command in commands):
+        draws = means_by_draw(results[c]["evidence"]["gold_beliefs"] for c in commands)
+    return cell(draws, ("inform", "success"))
+
+
 def beliefs_table(results: Results) -> str:
     """How much of the shortfall on Schema-Guided is the belief's."""
-    names = ("inform", "success")
     rows = []
     for recipe, flags in zip(("`--recipe paper`", "`--recipe plus`"), RECIPES):
         commands = [dast_job(target, "dast", flags) for target in data.SGD_TARGETS]
-        if all(command in results for command in commands):
-            gold = means_by_draw(results[c]["evidence"]["gold_beliefs"] for c in commands)
-            rows.append([recipe, cell(mean_draws(results, commands), names), cell(gold, names)])
+        if draws := mean_draws(results, commands):
+            own = cell(draws, ("inform", "success"))
+            rows.append([recipe, own, gold_beliefs_cell(results, commands)])
     return markdown(
         ["mean Inform / Success", "with its own beliefs", "with the gold beliefs"], rows
     )
 
 
+def shots_jobs(method: str, shots: int) -> list[str]:
+    return [record.table_4_job(target, method, shots) for target in record.TABLE_4_MOST]
+
+
 def shots_means(results: Results, method: str, shots: int) -> list[Scores]:
-    commands = [record.table_4_job(target, method, shots) for target in record.TABLE_4_MOST]
-    return mean_draws(results, commands)
+    return mean_draws(results, shots_jobs(method, shots))
 
 
 def shots_table(results: Results) -> str:
@@ -268,10 +278,10 @@ def shots_table(results: Results) -> str:
         label = f"{shots} (capped: {', '.join(capped)})" if capped else str(shots)
         if maml or dast:
             ours = cell(maml, DAST_SCORES), cell(dast, DAST_SCORES)
-            rows.append([label, soloist, papers_maml, ours[0], papers_dast, ours[1]])
-    return markdown(
-        ["shots a domain", "SOLOIST (quoted)", "MAML: paper", "ours", "DAST: paper", "ours"], rows
-    )
+            gold = gold_beliefs_cell(results, shots_jobs("dast", shots))
+            rows.append([label, soloist, papers_maml, ours[0], papers_dast, ours[1], gold])
+    header = ["shots a domain", "SOLOIST (quoted)", "MAML: paper", "ours", "DAST: paper", "ours"]
+    return markdown([*header, "ours, with the gold beliefs"], rows)
 
 
 def mean_curves(results: Results, score: str) -> dict[str, dict[str, list[float]]]:
